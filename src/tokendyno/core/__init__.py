@@ -1,0 +1,1 @@
+"""Plain records, parsers of typed values, and errors. No I/O."""

@@ -1,0 +1,34 @@
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Code(StrEnum):
+    """Everything that a sweep can be found to show. docs/metrics.md gives the rule for each."""
+
+    SATURATION = "saturation"
+    PEAK_AT_EDGE = "peak_at_edge"
+    COLLAPSE = "collapse"
+    OSCILLATION = "oscillation"
+    DECLINE = "decline"
+    HIDDEN_REASONING = "hidden_reasoning"
+    LENGTH_MISMATCH = "length_mismatch"
+    CACHE_HITS = "cache_hits"
+    FEW_SAMPLES = "few_samples"
+    OVERLOAD = "overload"
+    INCOMPLETE = "incomplete"
+    KV_FULL = "kv_full"
+    REQUEST_LIMIT = "request_limit"
+    PREFILL_QUEUE = "prefill_queue"
+    CLIENT_BOUND = "client_bound"
+
+
+# These describe the server. The others are warnings about the server or the figures.
+DESCRIPTIVE = frozenset({Code.SATURATION, Code.KV_FULL, Code.REQUEST_LIMIT, Code.PREFILL_QUEUE})
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    code: Code
+    concurrency: int | None = None
+    rate: float | None = None
+    message: str

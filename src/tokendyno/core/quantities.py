@@ -1,0 +1,86 @@
+"""Durations, lengths and figures, as people type and read them."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tokendyno.core.errors import InputError
+
+_SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+_DURATION_PART = r"(\d+\.?\d*|\.\d+)(us|ms|s|min|m|h)"
+_MOST_TOKENS = 16 * 1024 * 1024
+
+
+class Profile(NamedTuple):
+    input_tokens: int
+    output_tokens: int
+
+    def __str__(self) -> str:
+        if self.input_tokens % 1024 == 0 and self.output_tokens % 1024 == 0:
+            return f"{self.input_tokens // 1024}k{self.output_tokens // 1024}k"
+        return f"{self.input_tokens}x{self.output_tokens}"
+
+
+def parse_profile(text: str) -> Profile:
+    match = re.fullmatch(r"(\d{1,9}k?)x(\d{1,9}k?)|(\d{1,9}k)(\d{1,9}k?)", squeeze(text))
+    lengths = [int(part.rstrip("k")) * (1024 if "k" in part else 1) for part in match.groups() if part] if match else []
+    if not lengths or not all(0 < length <= _MOST_TOKENS for length in lengths):
+        raise InputError(
+            f"--profile: '{text}' is not a profile. Give input and output tokens, each from 1 to 16384k, "
+            "as in 1k1k (k = 1024) or 128000x8000."
+        )
+    return Profile(*lengths)
+
+
+def seconds_with_unit(text: str) -> float | None:
+    """Reads `500ms`, `2s` or `1h30m`."""
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", squeeze(text)):
+        return None
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, squeeze(text)))
+
+
+def parse_seconds(value: str | float, flag: str) -> float:
+    try:
+        seconds = float(value)
+    except ValueError:
+        seconds = seconds_with_unit(str(value)) or 0
+    if not 0 < seconds < 1e9:
+        raise InputError(f"{flag}: '{value}' is not a time above zero. Give one such as 30s, 5m or 1h30m.")
+    return seconds
+
+
+def parse_share(value: str | float, flag: str) -> float:
+    text = str(value).strip()
+    try:
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        share = math.nan
+    if not 0 < share <= 1:
+        raise InputError(f"{flag}: '{value}' is not a share above 0 and up to 1. Give one such as 0.95 or 95%.")
+    return share
+
+
+def split_list(values: str | int | Iterable[str | int]) -> list[str]:
+    """The items of a flag that may be repeated, comma-separated, or both."""
+    values = [values] if isinstance(values, str | int) else values
+    return [item.strip() for value in values for item in str(value).split(",") if item.strip()]
+
+
+def squeeze(text: str) -> str:
+    return "".join(text.lower().split())
+
+
+def format_number(value: float) -> str:
+    """At least three significant digits, and no exponent."""
+    size = abs(value)
+    return f"{value:,.{0 if size >= 99.95 or size == 0 else 1 if size >= 9.995 else 2 if size >= 0.1 else 3}f}"
+
+
+def format_seconds(seconds: float) -> str:
+    if seconds < 10:
+        return f"{seconds:.2g}s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"

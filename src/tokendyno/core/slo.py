@@ -1,0 +1,51 @@
+"""Latency objectives, such as `ttft<500ms,p99:tpot<50ms`."""
+
+import re
+
+from msgspec import Struct
+
+from tokendyno.core.errors import InputError, did_you_mean
+from tokendyno.core.quantities import parse_share, seconds_with_unit, split_list, squeeze
+
+METRICS = ("ttft", "ttfv", "tpot", "itl", "e2e")
+STATISTICS = ("mean", "p50", "p90", "p95", "p99")
+DEFAULT_ATTAINMENT = 0.99
+
+
+class Limit(Struct, frozen=True):
+    metric: str
+    ms: float
+    statistic: str | None = None  # None: a limit for each request
+
+    def __str__(self) -> str:
+        return f"{self.statistic + ':' if self.statistic else ''}{self.metric}<{self.ms:.10g}ms"
+
+
+class Slo(Struct, frozen=True):
+    limits: tuple[Limit, ...]
+    attainment: float = DEFAULT_ATTAINMENT
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.limits))
+
+
+def parse_slo(text: str, attainment: str | float = DEFAULT_ATTAINMENT) -> Slo:
+    limits = tuple(_parse_limit(part) for part in split_list(text) or [text])
+    return Slo(limits, parse_share(attainment, "--attainment"))
+
+
+def _parse_limit(text: str) -> Limit:
+    match = re.fullmatch(r"(?:([\w.]+):)?(\w+)<=?(.+)", squeeze(text))
+    if not match:
+        raise InputError(
+            f"--slo: '{text}' is not a limit. Write it in quotes, as in 'ttft<500ms,tpot<50ms' or 'p99:ttft<2s'."
+        )
+    statistic, metric, bound = match.groups()
+    if metric not in METRICS:
+        raise InputError(f"--slo: '{metric}' is not one of {', '.join(METRICS)}.{did_you_mean(metric, METRICS)}")
+    if statistic and statistic not in STATISTICS:
+        raise InputError(f"--slo: '{statistic}' is not one of {', '.join(STATISTICS)}.")
+    seconds = seconds_with_unit(bound)
+    if not seconds or seconds >= 1e9:
+        raise InputError(f"--slo: '{text}' needs a time above zero with its unit, such as 500ms or 2s.")
+    return Limit(metric, round(seconds * 1000, 6), statistic)
