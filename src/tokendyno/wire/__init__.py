@@ -1,0 +1,1 @@
+"""The hot path: sockets, HTTP, event streams and server dialects."""

@@ -1,0 +1,116 @@
+"""One request in flight, and the sample that it becomes."""
+
+import re
+from bisect import bisect_right
+from itertools import accumulate
+
+import numpy as np
+
+from tokendyno.core.samples import Fault, Request, Sample
+from tokendyno.wire.clock import Nanoseconds, mend_after_step, shift_stamps, stamps_to_ns
+from tokendyno.wire.dialects import Usage
+from tokendyno.wire.reply import Reply
+
+KEEP_ALIVE_ONLY_TIMEOUTS = 3  # how many timeouts a stream may last on comments and empty events alone
+_AFTER_DONE_NS = 200_000_000
+_THINK_OPEN, _THINK_CLOSE = "<think>", "</think>"
+
+
+class Exchange(Reply):
+    """All times are monotonic nanoseconds."""
+
+    __slots__ = (
+        "_last_byte_ns", "_last_token_ns", "_seen", "_stepped", "connect_ns", "due_ns", "lag_ns", "reconnects",
+        "request", "sent_ns",
+    )  # fmt: skip
+
+    def __init__(self, request: Request, due_ns: int) -> None:
+        super().__init__(request.max_tokens)
+        self.request = request
+        self.due_ns = self.sent_ns = self._last_byte_ns = self._last_token_ns = due_ns
+        self.lag_ns = 0
+        self.connect_ns: int | None = None
+        self.reconnects = 0
+        self._seen = (0, 0)
+        self._stepped = False
+
+    def watch(self, now_ns: int, timeout_ns: int) -> None:
+        """Ends a stalled or endless stream. Called now and then, so that reads pay nothing for it."""
+        received, events = self.received, len(self.answer) + len(self.blank_stamps) // 16
+        if received != self._seen[0]:
+            self._last_byte_ns = now_ns
+        if events != self._seen[1]:
+            self._last_token_ns = now_ns
+        self._seen = received, events
+        silent_ns = now_ns - max(self._last_byte_ns, self.sent_ns)
+        tokenless_ns = now_ns - max(self._last_token_ns, self.sent_ns)
+        if self.done:
+            if tokenless_ns > _AFTER_DONE_NS:  # the server holds the body open
+                self.conclude()
+        elif silent_ns > timeout_ns:
+            self.fail(Fault.TIMEOUT, f"silent for {timeout_ns / 1e9:g} s after {len(self.answer)} events with text")
+        elif tokenless_ns > KEEP_ALIVE_ONLY_TIMEOUTS * timeout_ns:
+            self.fail(Fault.TIMEOUT, f"only keep-alives for {KEEP_ALIVE_ONLY_TIMEOUTS * timeout_ns / 1e9:g} s")
+        elif events > (limit := 2 * self.request.max_tokens + 1024):
+            self.fail(Fault.ENDLESS, f"cut off after {limit:,} events, with {self.request.max_tokens} tokens asked")
+
+    def follow_clock_step(self, step_ns: int) -> None:
+        self._stepped = True
+        for stamps in (self.stamps, self.blank_stamps, self.finish_stamp):
+            shift_stamps(stamps, step_ns)
+
+    def to_sample(self, origin_ns: int, ended_ns: int, wall_offset_ns: int, starts_thinking: bool) -> Sample:
+        def since_write(stamps: bytearray) -> Nanoseconds:
+            times = stamps_to_ns(stamps) - (wall_offset_ns + self.sent_ns)
+            return mend_after_step(times, 0, ended_ns - self.sent_ns) if self._stepped else times
+
+        times = since_write(self.stamps)
+        answer = "".join(self.answer)
+        starts_thinking = starts_thinking and not self.reasoning  # a parser has taken the thinking out
+        visible = None if self.error else _first_visible_event(self.answer, answer, starts_thinking)
+        ttfv_ms = None if visible is None else int(times[visible]) / 1e6
+        if textless := self._textless_token_stamps():
+            times = np.sort(np.concatenate([times, since_write(textless)]))
+        usage = (None if self.error else self.usage) or Usage()
+        return Sample(
+            start_s=(self.sent_ns - origin_ns) / 1e9,
+            end_s=(ended_ns - origin_ns) / 1e9,
+            token_ms=times / 1e6,
+            ttfv_ms=ttfv_ms,
+            lag_ms=self.lag_ns / 1e6,
+            connect_ms=None if self.connect_ns is None else self.connect_ns / 1e6,
+            reconnects=self.reconnects,
+            status=self.status,
+            error=self.error,
+            error_message=self.message,
+            finish_reason=self.finish_reason,
+            input_tokens=usage.prompt_tokens or self.request.input_tokens,
+            output_tokens=usage.completion_tokens,
+            tokens_from="usage" if usage.completion_tokens else None,
+            cached_tokens=usage.cached,
+            reasoning_tokens=usage.reasoning,
+            prompt=self.request.prompt,
+            answer=answer,
+            reasoning="".join(self.reasoning),
+        )
+
+    def _textless_token_stamps(self) -> bytearray:
+        """Special tokens arrive as empty events. Only the server's count tells them from padding."""
+        missing = ((self.usage and self.usage.completion_tokens) or 0) - len(self.answer)
+        blanks = len(self.blank_stamps) // 16
+        if missing == blanks + 1:
+            return self.blank_stamps + self.finish_stamp
+        return self.blank_stamps if missing >= blanks else bytearray()
+
+
+def _first_visible_event(pieces: list[str], answer: str, starts_thinking: bool) -> int | None:
+    """The first event with answer text. Where the chat template opened the think block, only its end is seen."""
+    closed = answer.find(_THINK_CLOSE)
+    if closed < 0 and (starts_thinking or answer.lstrip().startswith(_THINK_OPEN)):
+        return None
+    visible = re.compile(r"\S").search(answer, 0 if closed < 0 else closed + len(_THINK_CLOSE))
+    if not visible:
+        return None
+    if visible.start() < len(pieces[0]):
+        return 0
+    return bisect_right(list(accumulate(map(len, pieces))), visible.start())

@@ -1,0 +1,238 @@
+"""Reads one HTTP reply and the event stream inside it, from bytes split anywhere."""
+
+import httptools
+import msgspec
+
+from tokendyno.core.samples import Fault
+from tokendyno.wire.dialects import UNDECODABLE, Choice, Event, Usage, decode_event, error_message
+
+LINE_LIMIT = 4 << 20
+_HEAD_LIMIT = 256 << 10  # for the headers, and for the body of an HTTP error
+_STREAM_LIMIT, _STREAM_LIMIT_PER_TOKEN = 8 << 20, 4 << 10
+_STRAY_LIMIT = 64 << 10
+_FAILED_FINISHES = ("abort", "error")
+
+
+class Reply:
+    """Collects stamps and text. The `on_*` methods are httptools' callbacks."""
+
+    __slots__ = (
+        "_aligned", "_byte_limit", "_data_lines", "_event_name", "_framed", "_line", "_max_tokens", "_parser",
+        "_stamp", "_stray", "answer", "blank_stamps", "done", "ended", "error", "finish_reason", "finish_stamp",
+        "keep_alive", "location", "message", "reasoning", "received", "stamps", "status", "usage",
+    )  # fmt: skip
+
+    def __init__(self, max_tokens: int) -> None:
+        self._max_tokens = max_tokens
+        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
+        self._byte_limit = _HEAD_LIMIT
+        self._framed = False  # whether HTTP marks the end of the body, short of closing the connection
+        self._aligned = False  # whether the next byte starts an event
+        self._line = bytearray()
+        self._data_lines = bytearray()
+        self._event_name = b""
+        self._stray = bytearray()  # body that is no event stream
+        self._stamp = b""
+        self.received = 0
+        self.status: int | None = None
+        self.location: str | None = None
+        self.keep_alive = False
+        self.stamps = bytearray()  # one for each event with text
+        self.answer: list[str] = []  # beside each stamp, its answer text
+        self.reasoning: list[str] = []
+        self.blank_stamps = bytearray()  # events without text after the first token, which may be tokens
+        self.finish_stamp = bytearray()  # likewise, the one that carried the finish reason
+        self.finish_reason: str | None = None
+        self.usage: Usage | None = None
+        self.done = False  # [DONE] has come
+        self.ended = False
+        self.error: str | None = None
+        self.message: str | None = None
+
+    def feed(self, data: bytes, stamp: bytes) -> None:
+        self._stamp = stamp
+        self.received += len(data)
+        try:
+            self._parser.feed_data(data)  # type: ignore[union-attr]  # an ended reply is never fed
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self.keep_alive = False
+            self.fail(Fault.MALFORMED, f"not valid HTTP: {error}")
+        if self.received > self._byte_limit:
+            self.fail(Fault.ENDLESS, f"cut off after {self._byte_limit:,} bytes")
+
+    def fail(self, reason: str, message: str | None) -> None:
+        if self.ended:
+            return
+        if self.status not in (None, 200):
+            reason = f"HTTP {self.status}"
+            message = f"redirected to {self.location}" if self.location else error_message(bytes(self._stray)) or None
+        self.error, self.message = str(reason), message
+        self._end()
+
+    def connection_closed(self) -> None:
+        if self._line:
+            self._take_last_line(whole=not self._framed)
+        if self.done or (self.status and not self._framed):
+            self.conclude()
+        elif self.received:
+            self.fail(Fault.CUT, f"the connection closed after {len(self.answer)} events with text")
+        else:
+            self.fail(Fault.CUT, "the connection closed without a reply")
+
+    def conclude(self) -> None:
+        """The body is over. Neither [DONE] nor a 200 proves success."""
+        if self._data_lines:
+            self._end_event()
+        if self._stray or self.status != 200:
+            self._fail_on_stray()
+        elif not self.answer:
+            self.fail(Fault.EMPTY, "the stream ended without any text")
+        elif not (self.done or self.finish_reason):
+            self.fail(Fault.CUT, f"the stream ended after {len(self.answer)} events, with no finish reason or [DONE]")
+        self._end()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        name = name.lower()
+        if name in (b"content-length", b"transfer-encoding"):
+            self._framed = True
+        elif name == b"location":
+            self.location = value.partition(b"?")[0].decode(errors="replace")
+
+    def on_headers_complete(self) -> None:
+        if not self._parser or (status := self._parser.get_status_code()) < 200:
+            return
+        self.status = status
+        if status == 200:
+            self._aligned = True
+            self._byte_limit = _STREAM_LIMIT + _STREAM_LIMIT_PER_TOKEN * self._max_tokens
+
+    def on_body(self, body: bytes) -> None:
+        # Nearly every chunk is exactly one event, and needs no splitting into lines.
+        if self._aligned and body[:5] == b"data:" and body[-2:] == b"\n\n":
+            try:
+                event = decode_event(body[5:])
+            except UNDECODABLE:
+                pass
+            else:
+                self._take_event(event)
+                return
+        if self.status == 200:
+            self._split_lines(body)
+        else:
+            self._stray += body
+
+    def on_message_complete(self) -> None:
+        if self._parser and self.status:
+            self.keep_alive = self._parser.should_keep_alive()
+            self._take_last_line(whole=True)
+            self.conclude()
+
+    def _split_lines(self, body: bytes) -> None:
+        *lines, rest = body.split(b"\n")
+        if lines and self._line:
+            lines[0] = bytes(self._line) + lines[0]
+            self._line.clear()
+        for line in lines:
+            self._take_line(line)
+        self._line += rest
+        if len(self._line) + len(self._data_lines) > LINE_LIMIT:
+            self.fail(Fault.ENDLESS, f"an event was cut off after {LINE_LIMIT:,} bytes")
+        self._aligned = not (self._line or self._data_lines or self._event_name or self.done or self.ended)
+
+    def _take_last_line(self, whole: bool) -> None:
+        if whole or self._line.rstrip().endswith(b"[DONE]"):
+            self._take_line(bytes(self._line))
+
+    def _take_line(self, line: bytes) -> None:
+        if self.done or self.ended:
+            return
+        if not (line := line.removeprefix(b"\xef\xbb\xbf").removesuffix(b"\r")):
+            self._end_event()
+            return
+        name, _, value = line.partition(b":")
+        if name == b"data":
+            self._take_data(value)
+        elif name == b"error":  # older llama.cpp
+            self.fail(Fault.STREAM_ERROR, error_message(value))
+        elif name == b"event":
+            self._event_name = value.strip()
+        elif name not in (b"", b"id", b"retry") and line.strip():
+            self._stray += line + b"\n"
+            if len(self._stray) > _STRAY_LIMIT:
+                self._fail_on_stray()
+
+    def _take_data(self, value: bytes) -> None:
+        if self._event_name == b"error":
+            self.fail(Fault.STREAM_ERROR, error_message(value))
+        elif self._data_lines:
+            self._data_lines += b"\n" + value
+        elif value.strip() == b"[DONE]":
+            self.done = True
+        elif value.strip() and self._event_name != b"ping":
+            try:
+                self._take_event(decode_event(value))
+            except UNDECODABLE:
+                self._data_lines += value  # the event may go on in the next line
+
+    def _end_event(self) -> None:
+        data, self._event_name = bytes(self._data_lines), b""
+        if data:
+            self._data_lines.clear()
+            try:
+                self._take_event(decode_event(data))
+            except UNDECODABLE as error:
+                self.fail(Fault.MALFORMED, f"bad event ({error}): {error_message(data)}")
+
+    def _take_event(self, event: Event) -> None:
+        if event.error or (event.message and not event.choices):
+            self.fail(Fault.STREAM_ERROR, _event_error(event))
+            return
+        if event.usage and event.usage.completion_tokens:  # totals are running, or zero until the end
+            self.usage = event.usage
+        if not event.choices:
+            return
+        choice = event.choices[0]
+        delta = choice.delta
+        text = delta.content if delta else choice.text
+        if delta and (thought := delta.reasoning_content or delta.reasoning):
+            self.reasoning.append(thought)
+            self.answer.append("" if not text or text == thought else text)  # some servers send it in both
+            self.stamps += self._stamp
+        elif text:
+            self.answer.append(text)
+            self.stamps += self._stamp
+        else:
+            self._take_textless(choice)
+        if choice.finish_reason:
+            self.finish_reason = choice.finish_reason
+            if choice.finish_reason in _FAILED_FINISHES:
+                self.fail(Fault.STREAM_ERROR, f"the server ended the request with '{choice.finish_reason}'")
+
+    def _take_textless(self, choice: Choice) -> None:
+        if choice.delta and choice.delta.tool_calls:
+            self.answer.append("")
+            self.stamps += self._stamp
+        elif self.answer and choice.finish_reason:
+            self.finish_stamp[:] = self._stamp
+        elif self.answer:
+            self.blank_stamps += self._stamp
+
+    def _fail_on_stray(self) -> None:
+        try:
+            event = decode_event(self._stray)
+        except UNDECODABLE:
+            event = Event()
+        if event.error or event.message:
+            self.fail(Fault.STREAM_ERROR, error_message(bytes(self._stray)))
+        elif event.choices:
+            self.fail(Fault.MALFORMED, "the server sent one JSON body instead of a stream")
+        else:
+            self.fail(Fault.MALFORMED, f"not an event stream: {error_message(bytes(self._stray))}")
+
+    def _end(self) -> None:
+        self.ended, self._aligned = True, False
+        self._parser = None  # it refers back to this object, and the garbage collector is off
+
+
+def _event_error(event: Event) -> str:
+    return error_message(msgspec.json.encode({"error": event.error, "message": event.message}))

@@ -1,0 +1,221 @@
+"""Many requests in flight on one thread. The loop only writes prepared bytes, reads, stamps and appends."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tokendyno.core.results import ClientLoad
+from tokendyno.core.samples import Fault, Request
+from tokendyno.wire.clock import STEP_NS, kernel_timestamps_available, stamp_to_ns, wall_offset_ns
+from tokendyno.wire.connection import Connection, TlsConnection
+from tokendyno.wire.exchange import Exchange
+from tokendyno.wire.poller import READ, WRITE, new_poller
+from tokendyno.wire.route import Route
+
+_POLL_S, _POLL_NS = 0.005, 5_000_000  # short, so that a late return shows that this process was held up
+_CONNECT_TIMEOUT_NS = 30_000_000_000
+_STALE_WITHIN_NS = 2_000_000_000  # a pooled connection that closes later than this was not stale, but failed
+_DELAY_BUCKET_BITS = 14  # 16 microseconds
+
+
+class Streams:
+    """`on_end` is called with each finished exchange and the time at which it ended."""
+
+    def __init__(self, route: Route, timeout_s: float, on_end: Callable[[Exchange, int], None]) -> None:
+        self._route = route
+        self._timeout_ns = int(timeout_s * 1e9)
+        self._on_end = on_end
+        self._kernel_timestamps = kernel_timestamps_available()
+        self._poller = new_poller()
+        self._connections: dict[int, Connection] = {}
+        self._opening: dict[int, Iterator[int]] = {}
+        self._idle: dict[int, Connection] = {}
+        self._waiting: dict[int, Exchange] = {}  # for their connection to open
+        self._reading: dict[int, tuple[Connection, Exchange]] = {}
+        self._unsendable: list[Exchange] = []
+        self._bytes_by_delay: Counter[int] = Counter()
+        self._clock_steps = 0
+        self._woke_ns = time.monotonic_ns()
+        self.wall_offset_ns = wall_offset_ns()
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._reading) + len(self._waiting) + len(self._unsendable)
+
+    @property
+    def events_in_flight(self) -> int:
+        return sum(len(exchange.answer) for _, exchange in self._reading.values())
+
+    def open_ahead(self, count: int, until_ns: int) -> None:
+        """Opens connections before the clock starts. Failures are left for the requests to meet and record."""
+        for _ in range(count):
+            self._connect(None)
+        while self._opening and time.monotonic_ns() < until_ns:
+            self.run_until(0)
+        for fd in list(self._opening):
+            self._drop(fd)
+        self._bytes_by_delay.clear()
+        self._woke_ns = time.monotonic_ns()
+
+    def start(self, request: Request, due_ns: int) -> None:
+        exchange = Exchange(request, due_ns)
+        exchange.lag_ns = max(0, time.monotonic_ns() - due_ns)
+        if self._idle:
+            self._send(self._idle.popitem()[1], exchange)
+        else:
+            self._connect(exchange)
+
+    def run_until(self, until_ns: int, even_if_idle: bool = False) -> None:
+        """Serves the sockets for at least one turn, and until that time or the end of the last request."""
+        poll, reading, bytes_by_delay = self._poller.poll, self._reading, self._bytes_by_delay
+        monotonic_ns, time_ns = time.monotonic_ns, time.time_ns
+        while True:
+            ready = poll(_POLL_S) or poll(0)  # after SIGSTOP, the first returns nothing without looking
+            woke_ns, wall_ns = monotonic_ns(), time_ns()
+            if not -STEP_NS < wall_ns - woke_ns - self.wall_offset_ns < STEP_NS:
+                self._follow_clock()
+            size, oldest = 0, b""
+            for fd, mask in ready:
+                stream = reading.get(fd)
+                if stream is None:
+                    self._serve_other(fd)
+                    continue
+                connection, exchange = stream
+                if mask & WRITE and connection.flush():
+                    self._poller.modify(fd, READ)
+                data = connection.receive()
+                if data:
+                    exchange.feed(data, connection.stamp)
+                    size += len(data)
+                    oldest = oldest or connection.stamp
+                    if exchange.ended:
+                        self._end(connection, exchange)
+                elif data is not None:
+                    self._closed_by_server(connection, exchange)
+            if size:
+                # A stamp is only as old as the last bytes of its read, so time away from the sockets counts too.
+                delay_ns = max(wall_ns - stamp_to_ns(oldest), woke_ns - self._woke_ns - _POLL_NS, 0)
+                bytes_by_delay[delay_ns >> _DELAY_BUCKET_BITS] += size
+            self._woke_ns = woke_ns
+            if woke_ns >= until_ns or not (reading or self._waiting or even_if_idle):
+                return
+
+    def end_stalled(self) -> None:
+        now_ns = time.monotonic_ns()
+        unsendable, self._unsendable = self._unsendable, []
+        for exchange in unsendable:
+            self._on_end(exchange, exchange.sent_ns)
+        for connection, exchange in list(self._reading.values()):
+            exchange.watch(self._woke_ns, self._timeout_ns)  # as of the last read, in case this process was held up
+            if exchange.ended:
+                self._end(connection, exchange, on_arrival=False)
+        for fd in list(self._waiting):
+            if now_ns - self._connections[fd].started_ns > min(self._timeout_ns, _CONNECT_TIMEOUT_NS):
+                self._give_up(fd, "the connection did not open in time")
+
+    def client_load(self, cpu_share: float) -> ClientLoad:
+        buckets = sorted(self._bytes_by_delay) or [0]
+        cumulative = np.cumsum([self._bytes_by_delay[bucket] for bucket in buckets])
+        ranks = np.searchsorted(cumulative, np.array([0.5, 0.95, 1]) * cumulative[-1])
+        p50, p95, longest = (round((buckets[rank] << _DELAY_BUCKET_BITS) / 1e6, 2) for rank in ranks)
+        return ClientLoad(
+            kernel_timestamps=self._kernel_timestamps,
+            cpu_share=cpu_share,
+            read_delay_p50_ms=p50,
+            read_delay_p95_ms=p95,
+            read_delay_max_ms=longest,
+            clock_steps=self._clock_steps,
+        )
+
+    def close(self) -> None:
+        for connection in self._connections.values():
+            connection.close()
+        self._poller.close()
+
+    def _connect(self, exchange: Exchange | None) -> None:
+        try:
+            connection = (TlsConnection if self._route.tls else Connection)(self._route, self._kernel_timestamps)
+        except OSError as error:
+            self._fail_to_connect(exchange, str(error.strerror))
+            return
+        self._connections[connection.fd] = connection
+        self._opening[connection.fd] = connection.open()
+        if exchange:
+            self._waiting[connection.fd] = exchange
+        self._poller.register(connection.fd, WRITE)
+        self._serve_other(connection.fd)
+
+    def _serve_other(self, fd: int) -> None:
+        if fd in self._idle:
+            if self._idle[fd].receive() is not None:  # closed, or talking out of turn
+                self._drop(fd)
+        elif fd in self._opening:
+            try:
+                awaited = next(self._opening[fd], None)
+            except OSError as error:
+                self._give_up(fd, str(error.strerror or error))
+                return
+            self._poller.modify(fd, awaited or READ)
+            if awaited:
+                return
+            del self._opening[fd]
+            if fd in self._waiting:
+                self._send(self._connections[fd], self._waiting.pop(fd))
+            else:
+                self._idle[fd] = self._connections[fd]
+
+    def _send(self, connection: Connection, exchange: Exchange) -> None:
+        self._reading[connection.fd] = connection, exchange
+        exchange.connect_ns = None if connection.served else connection.connect_ns
+        sealed = connection.seal(exchange.request.payload)
+        exchange.sent_ns = time.monotonic_ns()
+        if not connection.send(sealed):
+            self._poller.modify(connection.fd, READ | WRITE)
+
+    def _closed_by_server(self, connection: Connection, exchange: Exchange) -> None:
+        stale = connection.served and time.monotonic_ns() - exchange.sent_ns < _STALE_WITHIN_NS
+        if stale and not exchange.received:
+            del self._reading[connection.fd]
+            self._drop(connection.fd)
+            exchange.reconnects += 1
+            self._connect(exchange)
+        else:
+            exchange.connection_closed()
+            self._end(connection, exchange)
+
+    def _end(self, connection: Connection, exchange: Exchange, on_arrival: bool = True) -> None:
+        del self._reading[connection.fd]
+        if exchange.keep_alive and not connection.sending:
+            connection.served += 1
+            self._idle[connection.fd] = connection
+        else:
+            self._drop(connection.fd)
+        now_ns, arrived_ns = time.monotonic_ns(), stamp_to_ns(connection.stamp) - self.wall_offset_ns
+        self._on_end(exchange, arrived_ns if on_arrival and exchange.sent_ns < arrived_ns < now_ns else now_ns)
+
+    def _give_up(self, fd: int, message: str) -> None:
+        exchange = self._waiting.pop(fd, None)
+        self._drop(fd)
+        self._fail_to_connect(exchange, message)
+
+    def _fail_to_connect(self, exchange: Exchange | None, message: str) -> None:
+        if exchange:
+            exchange.fail(Fault.CONNECT, message)
+            exchange.sent_ns = time.monotonic_ns()
+            self._unsendable.append(exchange)  # reported later, or each refill would recurse into the next
+
+    def _drop(self, fd: int) -> None:
+        self._poller.unregister(fd)
+        self._idle.pop(fd, None)
+        self._opening.pop(fd, None)
+        self._connections.pop(fd).close()
+
+    def _follow_clock(self) -> None:
+        step_ns = wall_offset_ns() - self.wall_offset_ns
+        if abs(step_ns) >= STEP_NS // 2:
+            self.wall_offset_ns += step_ns
+            self._clock_steps += 1
+            for _, exchange in self._reading.values():
+                exchange.follow_clock_step(step_ns)

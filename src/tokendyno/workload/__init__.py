@@ -1,0 +1,1 @@
+"""What to send: seeded prompts of exact length."""

@@ -1,0 +1,87 @@
+"""Random prompts of an exact number of tokens.
+
+Where each word is one token wherever it stands, n words are n tokens, and no prompt has to be tokenised.
+That is checked once. For a tokenizer without such words, each prompt is counted and cut to length.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tokendyno.workload.common_words import COMMON_WORDS
+
+CountTokens = Callable[[str], int]
+
+_OPENER_CANDIDATES = 128
+_FEWEST_WORDS = 16
+_CHECKED_LENGTHS = (1, 7, 2000)
+_FIT_ATTEMPTS = 20
+
+
+class Prompts:
+    def __init__(self, count: CountTokens | None, candidates: Sequence[str] = ()) -> None:
+        """Without `count`, takes each common word for one token."""
+        self._words = self._openers = np.array(COMMON_WORDS, dtype=object)
+        self._count = None
+        if count and not self._adopt_one_token_words(count, candidates or COMMON_WORDS):
+            self._words = self._openers = np.array(COMMON_WORDS, dtype=object)
+            self._count = count
+
+    def text(self, tokens: int, key: Sequence[int], prefix: str = "") -> str:
+        """The same key gives the same text. `tokens` includes the prefix."""
+        random = np.random.default_rng(key)
+        if self._count:
+            return self._fit(self._count, tokens, random, prefix)
+        if prefix:
+            return " ".join([prefix, *self._draw(tokens - prefix.count(" ") - 1, random)])
+        # The first word has no space before it, which changes the token, so it comes from its own list.
+        return " ".join([random.choice(self._openers), *self._draw(tokens - 1, random)])
+
+    def _draw(self, words: int, random: np.random.Generator) -> list[str]:
+        drawn: list[str] = self._words[random.integers(len(self._words), size=max(0, words))].tolist()
+        return drawn
+
+    def _adopt_one_token_words(self, count: CountTokens, candidates: Sequence[str]) -> bool:
+        if count(" ".join(COMMON_WORDS)) > 1.5 * len(COMMON_WORDS):
+            return False
+        words = _one_token_each(candidates, " ", count)
+        openers = _one_token_each(_one_token_each(COMMON_WORDS[:_OPENER_CANDIDATES], " ", count), "\n", count)
+        if min(len(words), len(openers)) < _FEWEST_WORDS:
+            return False
+        self._words, self._openers = np.array(words, dtype=object), np.array(openers, dtype=object)
+        return all(count(self.text(tokens, [tokens])) == tokens for tokens in _CHECKED_LENGTHS)
+
+    def _fit(self, count: CountTokens, tokens: int, random: np.random.Generator, prefix: str) -> str:
+        for _ in range(_FIT_ATTEMPTS):
+            text, counted = _cut(" ".join([prefix, *self._draw(2 * tokens, random)]).lstrip(), tokens, count)
+            if counted == tokens:
+                break
+        return text
+
+
+def _one_token_each(words: Sequence[str], separator: str, count: CountTokens) -> list[str]:
+    """Tests many words in one count, and halves only the groups that fail: a count may be an HTTP call."""
+    lead = count("the")
+    separator_tokens = count(f"the{separator}the") - 2 * lead if separator != " " else 0
+
+    def passing(group: Sequence[str]) -> list[str]:
+        if count(separator.join(["the", *group])) == lead + len(group) * (1 + separator_tokens):
+            return list(group)
+        half = len(group) // 2
+        return passing(group[:half]) + passing(group[half:]) if half else []
+
+    return passing(words)
+
+
+def _cut(text: str, tokens: int, count: CountTokens) -> tuple[str, int]:
+    """The start of the text that comes nearest to so many tokens, by interpolation, and its count."""
+    low, low_count, high, high_count = 0, 0, len(text), count(text)
+    while high - low > 1 and high_count > tokens:
+        guess = low + round((high - low) * (tokens - low_count) / (high_count - low_count))
+        guess = min(max(guess, low + 1), high - 1)
+        counted = count(text[:guess].rstrip())  # templates trim white space
+        if counted < tokens:
+            low, low_count = guess, counted
+        else:
+            high, high_count = guess, counted
+    return text[:high].rstrip(), high_count

@@ -1,0 +1,113 @@
+"""A model's own tokenizer and chat template, from a folder or the Hugging Face Hub."""
+
+import json
+import logging
+import re
+import threading
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from tokendyno.core.errors import InputError
+
+_FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+_WORD_IDS = 20_000  # low ids are the frequent pieces
+_FIX = "Give a Hub name or a folder with tokenizer.json, or --tokenizer none."
+
+
+class Tokenizer:
+    def __init__(self, name: str, folder: Path, file: str = _FILES[0]) -> None:
+        import tokenizers
+
+        self.name = name
+        self._folder = folder
+        try:
+            loaded = tokenizers.Tokenizer.from_str((folder / file).read_text(encoding="utf-8-sig"))
+            loaded.padding = loaded.truncation = None
+            self._compiled = loaded.compile()
+        except (OSError, ValueError) as error:
+            raise InputError(f"--tokenizer: cannot read {folder / file}: {error}. {_FIX}") from None
+
+    def count(self, text: str, special_tokens: bool = False) -> int:
+        return len(self._compiled.encode(text, add_special_tokens=special_tokens))
+
+    def words(self) -> list[str]:
+        """The lower-case words in the vocabulary that are one token after a space."""
+        ids = range(min(_WORD_IDS, self._compiled.get_vocab_size()))
+        pieces = dict.fromkeys(self._compiled.decode([token]).strip() for token in ids)
+        after_one = self.count("the") + 1
+        return [word for word in pieces if re.fullmatch("[a-z]{3,}", word) and self.count(f"the {word}") == after_one]
+
+    def render_chat(self, text: str, options: dict[str, Any]) -> str | None:
+        """One user message in the chat template, if there is a template that can be run."""
+        from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+        config: dict[str, Any] = {}
+        with suppress(Exception):  # a template is a program, and may fail in any way; the server's count then decides
+            with suppress(FileNotFoundError):
+                config = json.loads((self._folder / _FILES[1]).read_bytes())
+            with suppress(FileNotFoundError):
+                config["chat_template"] = (self._folder / _FILES[2]).read_text(encoding="utf-8")
+            template = config["chat_template"]
+            if isinstance(template, list):
+                template = next(entry["template"] for entry in template if entry["name"] == "default")
+            environment = ImmutableSandboxedEnvironment(
+                trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+            )
+            special = {
+                name: token["content"] if isinstance(token, dict) else token
+                for name, token in config.items()
+                if name.endswith("_token") and token
+            }
+            return environment.from_string(template).render(
+                special | options,
+                messages=[{"role": "user", "content": text}],
+                add_generation_prompt=True,
+                strftime_now=datetime.now().strftime,
+            )
+        return None
+
+
+def is_hub_name(name: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)) and not name.endswith(".gguf")
+
+
+def load_tokenizer(name: str, patience_s: float) -> Tokenizer:
+    path = Path(name).expanduser()
+    with suppress(OSError):
+        if path.is_file():
+            return Tokenizer(name, path.parent, path.name)
+        if path.is_dir():
+            return Tokenizer(name, path)
+    if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
+        raise InputError(f"--tokenizer: there is no folder {name}. {_FIX}")
+    return Tokenizer(name, _hub_folder(name, patience_s))
+
+
+def _hub_folder(name: str, patience_s: float) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    cached = try_to_load_from_cache(name, _FILES[0])
+    if isinstance(cached, str) and try_to_load_from_cache(name, _FILES[1]):
+        return Path(cached).parent
+    found: list[Path] = [Path(cached).parent] if isinstance(cached, str) else []
+
+    def download() -> None:
+        with suppress(Exception):  # every failure means the same here; only the first file is required
+            for file in _FILES:
+                found.append(Path(hf_hub_download(name, file)).parent)
+
+    # Offline, the Hub client retries for minutes and logs each try.
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    with disable_progress_bars():
+        thread = threading.Thread(target=download, daemon=True)
+        thread.start()
+        thread.join(patience_s)
+    if not found:
+        raise InputError(
+            f"--tokenizer: '{name}' is no folder, and its tokenizer.json could not be fetched from the Hub "
+            f"(a gated model needs HF_TOKEN). {_FIX}"
+        )
+    return found[-1]
