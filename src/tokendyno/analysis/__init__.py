@@ -1,0 +1,1 @@
+"""Metrics, verdicts and findings, as pure functions."""

@@ -1,0 +1,43 @@
+"""What the server's own gauges say about why it stopped scaling."""
+
+from collections.abc import Sequence
+
+from tokendyno.core.findings import Code, Finding
+from tokendyno.core.results import Point
+
+_FEWEST_READINGS = 3
+_STANDING_QUEUE_SHARE = 0.4
+_FULL_KV = 0.9
+
+
+def bottleneck_findings(points: Sequence[Point], request_limit: float | None) -> list[Finding]:
+    """Each cause once, at the lowest level that shows it."""
+    found: dict[Code, Finding] = {}
+    for point in sorted(points, key=lambda point: point.concurrency):
+        if point.trusted and (finding := _bottleneck(point, request_limit)):
+            found.setdefault(finding.code, finding)
+    return list(found.values())
+
+
+def _bottleneck(point: Point, request_limit: float | None) -> Finding | None:
+    server = point.server
+    if not server or server.readings < _FEWEST_READINGS or server.queued_share < _STANDING_QUEUE_SHARE:
+        return None
+    running, kv_use = server.running_max, server.kv_use_max or 0.0
+    at_limit = running >= request_limit if request_limit else (server.running_at_max_share or 0) >= 0.5
+    held_back = 0 < running < point.concurrency
+    if held_back and (kv_use >= _FULL_KV or kv_use * (1 + 1 / running) > 1):  # no room for one more
+        code = Code.KV_FULL
+        cause = f"the KV cache was {kv_use:.0%} full. More memory, an FP8 cache or more GPUs would admit more."
+    elif held_back and at_limit:
+        code = Code.REQUEST_LIMIT
+        cause = (
+            f"it never ran more than {server.running_max:g}. Raise its limit (--max-num-seqs, "
+            "--max-running-requests or --parallel)."
+        )
+    else:
+        code = Code.PREFILL_QUEUE
+        cause = "it had room for them, so they waited for prefill. Shorter prompts or more prefill capacity would help."
+    waiting = server.waiting_median or 0
+    message = f"At concurrency {point.concurrency} the server kept about {waiting:.0f} requests waiting, and {cause}"
+    return Finding(code=code, concurrency=point.concurrency, message=message)

@@ -1,0 +1,36 @@
+"""Whether the client, and not the server, set a point's figures."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tokendyno.core.results import ClientLoad, Point
+from tokendyno.core.samples import Sample
+
+_BUSY_CPU_SHARE = 0.9
+_SHORTEST_CPU_WINDOW_S = 0.25
+_BEND = 0.05
+_HARMLESS_LAG_MS = 2.0  # these two are within an ordinary scheduler's jitter
+_HARMLESS_DELAY_MS = 5.0
+
+
+def client_bound_reason(point: Point, client: ClientLoad, samples: Sequence[Sample]) -> str | None:
+    if point.ttft_ms.p50 is None or point.e2e_ms.mean is None:
+        return None
+    if client.cpu_share > _BUSY_CPU_SHARE and point.duration_s > _SHORTEST_CPU_WINDOW_S:
+        return f"it used {client.cpu_share:.0%} of a core"
+    lag_ms = point.lag_ms.mean or 0.0
+    if lag_ms > max(_HARMLESS_LAG_MS, _BEND * point.e2e_ms.mean):
+        return f"it sent requests {lag_ms:.1f} ms late on average, against {point.e2e_ms.mean:.0f} ms a request"
+    delay_ms = client.read_delay_p95_ms
+    if client.kernel_timestamps:
+        # A late read keeps its true time, unless a later event joined it. Servers batch too, so both must hold.
+        bent = delay_ms > max(_HARMLESS_DELAY_MS, (point.tpot_ms.p50 or 0.0) / 2) and _merged_share(samples) > _BEND
+    else:
+        bent = delay_ms > max(_HARMLESS_DELAY_MS, _BEND * point.ttft_ms.p50)
+    return f"it read 5% of the stream {delay_ms:.0f} ms or more after it arrived" if bent else None
+
+
+def _merged_share(samples: Sequence[Sample]) -> float:
+    merged = sum(int(np.count_nonzero(sample.token_ms[1:] == sample.token_ms[:-1])) for sample in samples)
+    return merged / sum(len(sample.token_ms) for sample in samples)

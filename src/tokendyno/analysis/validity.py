@@ -1,0 +1,114 @@
+"""Findings on how far the figures of a sweep can be trusted."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from tokendyno.core.findings import Code, Finding
+from tokendyno.core.results import Point, Sweep
+
+_LENGTH_TOLERANCE = 0.02
+_CACHED_TOLERANCE = 0.05
+_CHANCE_CACHED_TOKENS = 2  # random prompts may share a first word
+
+Evidence = Callable[[Point, Sweep], str | None]
+
+
+def validity_findings(sweep: Sweep) -> Iterator[Finding]:
+    for point in sweep.points:
+        where = f"At concurrency {point.concurrency}" + (f" (repeat {point.repeat})" if point.repeat > 1 else "")
+        if point.client_bound:
+            message = (
+                f"{where} the client was the limit: {point.client_bound_reason}. The point is left out of peaks and "
+                "verdicts. Give the client an idle core, or a faster one."
+            )
+            yield Finding(code=Code.CLIENT_BOUND, concurrency=point.concurrency, message=message)
+        if point.incomplete_reason:
+            message = (
+                f"{where} the point is incomplete: {point.incomplete_reason}. It is left out of peaks and verdicts. "
+                "--resume measures it again."
+            )
+            yield Finding(code=Code.INCOMPLETE, concurrency=point.concurrency, message=message)
+    rules: list[tuple[Code, Evidence]] = [
+        (Code.HIDDEN_REASONING, _hidden_reasoning),
+        (Code.LENGTH_MISMATCH, _input_mismatch),
+        (Code.LENGTH_MISMATCH, _output_mismatch),
+        (Code.CACHE_HITS, _cache_hits),
+        (Code.FEW_SAMPLES, _few_samples),
+    ]
+    for code, rule in rules:
+        yield from _once_for_sweep(code, rule, sweep)
+
+
+def _once_for_sweep(code: Code, rule: Evidence, sweep: Sweep) -> Iterator[Finding]:
+    """These tend to hold at every level, so the first gives the evidence and the others are only named."""
+    found = [(point.concurrency, text) for point in sweep.points if point.completed and (text := rule(point, sweep))]
+    if found:
+        first, evidence = found[0]
+        others = sorted({concurrency for concurrency, _ in found} - {first})
+        yield Finding(code=code, concurrency=first, message=f"At concurrency {first}{_also(others)}, {evidence}")
+
+
+def _also(levels: Sequence[int]) -> str:
+    return f" (also at {', '.join(map(str, levels))})" if levels else ""
+
+
+def _hidden_reasoning(point: Point, _: Sweep) -> str | None:
+    if point.text_tokens_total is None or 2 * point.text_tokens_total >= point.output_tokens_total:
+        return None
+    return (
+        f"only {point.text_tokens_total / point.output_tokens_total:.0%} of the billed tokens arrived as text, so TTFT "
+        "includes thinking that was hidden, and TPOT is too low. Have the server stream its reasoning, or start it "
+        "without a reasoning parser."
+    )
+
+
+def _input_mismatch(point: Point, sweep: Sweep) -> str | None:
+    seen, asked = point.input_tokens_total / point.completed, sweep.workload.input_tokens
+    if abs(seen - asked) <= _LENGTH_TOLERANCE * asked:
+        return None
+    return (
+        f"the server counted {seen:,.1f} input tokens a request, where {asked:,} were asked. "
+        "Give the model's own tokenizer with --tokenizer."
+    )
+
+
+def _output_mismatch(point: Point, sweep: Sweep) -> str | None:
+    seen, asked = point.output_tokens_total / point.completed, sweep.workload.output_tokens
+    if abs(seen - asked) <= _LENGTH_TOLERANCE * asked:
+        return None
+    cause = "does not force the length (ignore_eos)" if seen < asked else "does not keep to max_tokens"
+    return (
+        f"answers had {seen:,.1f} tokens, where {asked:,} were asked: the server {cause}. The figures count what "
+        "arrived; compare them only with runs of like length."
+    )
+
+
+def _cache_hits(point: Point, sweep: Sweep) -> str | None:
+    if point.cached_tokens_total is None:
+        return None
+    shared = (sweep.workload.template_tokens or 0) + sweep.workload.shared_prefix_tokens
+    unexpected = point.cached_tokens_total - (shared + _CHANCE_CACHED_TOKENS) * point.completed
+    if unexpected <= max(0, _CACHED_TOLERANCE * (point.input_tokens_total - shared * point.completed)):
+        return None
+    return (
+        f"a prefix cache served {point.cached_tokens_total / point.input_tokens_total:.0%} of the input of a workload "
+        "meant to be cold, so TTFT is too low. Leave out --seed, or flush the server's cache."
+    )
+
+
+def _few_samples(point: Point, sweep: Sweep) -> str | None:
+    if not sweep.slo:
+        return None
+    shares = [
+        int(limit.statistic[1:]) / 100 if limit.statistic else sweep.slo.attainment
+        for limit in sweep.slo.limits
+        if limit.statistic != "mean"
+    ]
+    share = max((share for share in shares if share < 1), default=0)
+    needed = math.ceil(round(1 / (1 - share), 6))  # so that at least one request lies beyond the percentile
+    if point.completed >= needed:
+        return None
+    return (
+        f"{point.completed} requests are too few to show that {100 * share:g}% meet the SLO. "
+        f"Use --requests {needed} or more."
+    )

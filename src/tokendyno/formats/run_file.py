@@ -1,0 +1,73 @@
+"""`run.json`: the settings, the setup and each point's summary. docs/run-folder.md describes it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from tokendyno.core.errors import InputError
+from tokendyno.core.results import Origin, Point, Workload
+from tokendyno.core.setup import Setup
+from tokendyno.core.slo import Slo
+
+RUN_FILE = "run.json"
+FORMAT = "tokendyno-run"
+FORMAT_VERSION = 1
+
+
+class StoredPoint(Struct, frozen=True):
+    requests_file: str
+    summary: Point
+
+
+class StoredSweep(Struct, kw_only=True):
+    workload: Workload
+    stop_reason: str | None = None
+    points: list[StoredPoint] = []
+
+
+class Run(Struct, kw_only=True):
+    format: str = FORMAT
+    format_version: int = FORMAT_VERSION
+    tokendyno_version: str
+    started_at: str
+    finished: bool = False
+    resumes: int = 0
+    origin: Origin
+    settings: dict[str, Any]
+    seed: int
+    cache_may_be_warm: bool = False  # the seed was given, and the server's cache could not be shut out
+    slo: Slo | None = None
+    setup: Setup
+    notes: list[str] = []
+    sweeps: list[StoredSweep]
+
+
+class _Header(Struct):
+    format: Any = None
+    format_version: Any = None
+
+
+def encode_run(run: Run) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(run), indent=1) + b"\n"
+
+
+def read_run(file: Path) -> Run:
+    try:
+        content = file.read_bytes()
+        text = content.decode(json.detect_encoding(content))  # an editor may have saved it again
+        header = msgspec.json.decode(text, type=_Header)
+        if header.format != FORMAT:
+            raise InputError(f"{file} was not written by tokendyno. Give a folder that `tokendyno bench` made.")
+        if header.format_version != FORMAT_VERSION:
+            raise InputError(
+                f"{file} has format version {header.format_version}, and this tokendyno reads {FORMAT_VERSION}. "
+                "Upgrade tokendyno."
+            )
+        return msgspec.json.decode(text, type=Run)
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise InputError(f"{file} is damaged: {error}. Undo any edit, or copy the folder again.") from None

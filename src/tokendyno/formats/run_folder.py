@@ -1,0 +1,150 @@
+"""Writes a run folder so that a crash at any moment leaves every finished point readable, and reads it back."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from tokendyno.analysis.objectives import judge
+from tokendyno.analysis.sweeps import analyse
+from tokendyno.core.errors import InputError, RunError
+from tokendyno.core.results import Point, Sweep
+from tokendyno.core.samples import Sample
+from tokendyno.core.setup import Setup, merge_setup
+from tokendyno.core.slo import Slo
+from tokendyno.formats.run_file import RUN_FILE, Run, StoredPoint, StoredSweep, encode_run, read_run
+
+
+class RunFolder:
+    """Holds the folder's lock until it is closed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._descriptor = os.open(path, os.O_RDONLY)
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.close()
+            raise InputError(f"Another tokendyno is writing to {path}. Wait for it, or choose another --out.") from None
+        except OSError:
+            pass  # some network file systems have no locks
+
+    @classmethod
+    def create(cls, path: Path) -> "RunFolder":
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            folder = cls(path)
+        except OSError as error:
+            raise _unwritable(path, error) from None
+        check_new_folder(path)  # again, now that no other run can take it
+        return folder
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def save(self, run: Run) -> None:
+        self._write(RUN_FILE, lambda file: file.write(encode_run(run)))
+
+    def add_point(self, run: Run, sweep: StoredSweep, point: Point, samples: Sequence[Sample]) -> None:
+        """Takes the place of an earlier try at the same point. The requests go first, and run.json names them."""
+        from tokendyno.formats.requests_file import write_requests
+
+        profile = sweep.workload.profile
+        retry = f"-resume{run.resumes}" if run.resumes else ""
+        name = f"{profile}-c{point.concurrency}-r{point.repeat}{retry}.parquet"
+        self._write(name, lambda file: write_requests(file, profile, point, samples))
+        key = (point.concurrency, point.repeat)
+        others = [stored for stored in sweep.points if (stored.summary.concurrency, stored.summary.repeat) != key]
+        sweep.points = [*others, StoredPoint(name, point)]
+        self.save(run)
+        # Also a file that a kill left behind between the two writes: `*.parquet` must hold each point once.
+        for earlier in self.path.glob(f"{profile}-c{point.concurrency}-r{point.repeat}[-.]*parquet"):
+            if earlier.name != name:
+                earlier.unlink()
+
+    def _write(self, name: str, fill: Callable[[BinaryIO], object]) -> None:
+        partial = self.path / f".{name}.partial"
+        try:
+            with partial.open("wb") as file:
+                fill(file)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self.path / name)
+        except OSError as error:
+            with suppress(OSError):
+                partial.unlink()
+            raise RunError(f"Cannot write {self.path / name}: {error.strerror or error}. Make room there.") from None
+        with suppress(OSError):  # not every file system syncs folders
+            os.fsync(self._descriptor)
+
+
+def check_new_folder(path: Path) -> None:
+    """Fails now, rather than after the first point."""
+    try:
+        nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+        if (path / RUN_FILE).exists():
+            raise InputError(f"{path} already holds a run. Continue it with --resume, or choose another --out.")
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise InputError(f"Cannot write to {path}: {nearest} is no writable folder. Choose another --out.")
+        if nearest == path and any(not entry.name.startswith(".") for entry in path.iterdir()):
+            raise InputError(f"{path} is not empty. Choose a new or empty folder for --out.")
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def _unwritable(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot write to {path}: {error.strerror}. Choose another --out.")
+
+
+def find_run_folders(path: Path) -> list[Path]:
+    if path.is_file() and path.name == RUN_FILE:
+        return [path.parent]
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give a run folder, or a folder that holds some.")
+    folders = sorted(file.parent for file in path.rglob(RUN_FILE))
+    if not folders:
+        raise InputError(f"{path} holds no {RUN_FILE}. Give a folder that `tokendyno bench` made.")
+    return folders
+
+
+def read_sweeps(folder: Path, slo: Slo | None, facts: Setup) -> list[Sweep]:
+    return sweeps_of(read_run(folder / RUN_FILE), folder, slo, facts)
+
+
+def sweeps_of(run: Run, folder: Path, slo: Slo | None = None, facts: Setup | None = None) -> list[Sweep]:
+    """`slo` and `facts` take the place of the run's own."""
+    return [
+        analyse(
+            Sweep(
+                origin=run.origin,
+                source=str(folder),
+                setup=merge_setup(run.setup, facts or {}),
+                workload=sweep.workload,
+                slo=slo or run.slo,
+                points=tuple(_judged(stored, folder, slo) if slo else stored.summary for stored in sweep.points),
+                stop_reason=sweep.stop_reason,
+                notes=(*run.notes, *_notes_on(run, sweep)),
+            )
+        )
+        for sweep in run.sweeps
+    ]
+
+
+def _notes_on(run: Run, sweep: StoredSweep) -> Iterator[str]:
+    blind = any(stored.summary.completed and stored.summary.cached_tokens_total is None for stored in sweep.points)
+    if blind and run.cache_may_be_warm:
+        yield (
+            "The server reports no cached tokens, so it cannot be seen whether its prefix cache held these prompts "
+            "from an earlier run with this --seed. Flush the cache, or leave out --seed."
+        )
+    if not run.finished:
+        yield "The run has not finished. --resume continues it."
+
+
+def _judged(stored: StoredPoint, folder: Path, slo: Slo) -> Point:
+    from tokendyno.formats.requests_file import read_latencies
+
+    latencies = read_latencies(folder / Path(stored.requests_file).name, stored.summary.completed)
+    return judge(stored.summary, latencies, slo)
