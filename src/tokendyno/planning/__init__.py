@@ -1,0 +1,1 @@
+"""The performance model of an inference engine."""

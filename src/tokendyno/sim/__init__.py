@@ -1,0 +1,1 @@
+"""A simulated engine behind an OpenAI-style API."""

@@ -1,0 +1,80 @@
+"""One simulated answer: what was asked, and the events that carry it."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Struct
+
+from tokendyno.sim.config import SimConfig
+
+MODEL = "tokendyno-sim"
+_WORDS = (" the", " engine", " turns", " and", " the", " needle", " climbs")
+_Tokens = Annotated[int, msgspec.Meta(ge=1)] | None
+
+
+class Message(Struct):
+    role: str
+    content: str
+
+
+class StreamOptions(Struct):
+    include_usage: bool = False
+
+
+class Ask(Struct):
+    model: str = MODEL
+    prompt: str | None = None
+    messages: list[Message] | None = None
+    max_tokens: _Tokens = None
+    max_completion_tokens: _Tokens = None
+    add_special_tokens: bool = True
+    stream: bool = False
+    stream_options: StreamOptions | None = None
+
+    @property
+    def output_tokens(self) -> int:
+        return self.max_completion_tokens or self.max_tokens or 16
+
+    def tokens(self) -> list[str]:
+        """A word is a token. The chat template adds two a message, and two more."""
+        start = ["<s>"] if self.add_special_tokens else []
+        if self.messages is None:
+            return start + (self.prompt or "").split()
+        turns = ([f"<{message.role}>", *message.content.split(), "<end>"] for message in self.messages)
+        return [*start, *(token for turn in turns for token in turn), "<assistant>"]
+
+
+def pieces(tokens: int, chat: bool, config: SimConfig) -> Iterator[tuple[str, str] | None]:
+    """For each token, the field that carries it and its text; None where it is hidden."""
+    thinking, style = config.reasoning_tokens, config.reasoning_style
+    for index in range(tokens):
+        word = _WORDS[index % len(_WORDS)]
+        if index >= thinking:
+            yield "content", word
+        elif style == "hidden":
+            yield None
+        elif style == "field" and chat:
+            yield "reasoning_content", word
+        else:
+            yield "content", "</think>" if index == thinking - 1 else word if index else "<think>"
+
+
+def envelope(chat: bool, streamed: bool, **fields: Any) -> bytes:
+    kind = "text_completion" if not chat else "chat.completion.chunk" if streamed else "chat.completion"
+    return msgspec.json.encode({"id": "sim", "object": kind, "created": 0, "model": MODEL, **fields})
+
+
+@cache
+def token_event(chat: bool, piece: tuple[str, str] | None, last: bool) -> bytes:
+    carried = {"delta": dict([piece] if piece else [])} if chat else {"text": piece[1] if piece else ""}
+    return envelope(chat, True, choices=[{"index": 0, **carried, "finish_reason": "length" if last else None}])
+
+
+def whole_answer(chat: bool, all_pieces: Iterator[tuple[str, str] | None], usage: dict[str, Any]) -> bytes:
+    texts = {"content": ""}
+    for field, text in filter(None, all_pieces):
+        texts[field] = texts.get(field, "") + text
+    carried = {"message": {"role": "assistant", **texts}} if chat else {"text": texts["content"]}
+    return envelope(chat, False, choices=[{"index": 0, **carried, "finish_reason": "length"}], usage=usage)

@@ -1,0 +1,189 @@
+"""The simulated engine's routes, and the clock that drives its steps."""
+
+import asyncio
+import os
+import random
+import signal
+import time
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from tokendyno._version import __version__
+from tokendyno.core.errors import InputError
+from tokendyno.sim.config import SimConfig
+from tokendyno.sim.engine import Engine, Job, PrefixCache
+from tokendyno.sim.generation import MODEL, Ask, envelope, pieces, token_event, whole_answer
+from tokendyno.sim.http import HttpPeer
+
+_GENERATING_ROUTES = {"POST /v1/chat/completions": True, "POST /v1/completions": False}
+_CATCH_UP_S = 0.02  # after a longer hold-up the schedule restarts, rather than rush out the steps that it missed
+
+
+class Simulator:
+    def __init__(self, config: SimConfig) -> None:
+        self._config = config
+        self._engine = Engine(config)
+        self._cache = PrefixCache(config.kv_tokens)
+        self._random = random.Random(config.seed)
+        self._arriving = 0
+        self._work = asyncio.Event()
+
+    async def run_steps(self) -> None:
+        due = 0.0
+        while True:
+            ms, batch = self._engine.step()
+            if not batch:
+                self._work.clear()
+                await self._work.wait()
+                due = time.monotonic()
+                continue
+            due = max(due, time.monotonic() - _CATCH_UP_S) + ms / 1000
+            await asyncio.sleep(due - time.monotonic())
+            for job in batch:
+                if not job.cancelled:
+                    job.on_token()
+
+    def handle(self, peer: HttpPeer, route: str, body: bytes) -> None:
+        if route == "GET /metrics":
+            peer.reply(200, self._metrics(), "text/plain; version=0.0.4")
+        elif (description := self._describe(route)) is not None:
+            peer.reply(200, description)
+        elif route in _GENERATING_ROUTES or route == "POST /tokenize":
+            try:
+                ask = msgspec.json.decode(body, type=Ask)
+            except (ValueError, RecursionError, msgspec.DecodeError) as error:
+                peer.refuse(400, f"Bad request body: {error}")
+                return
+            if route in _GENERATING_ROUTES:
+                self._generate(peer, ask, chat=_GENERATING_ROUTES[route])
+            else:
+                peer.reply(200, {"count": len(ask.tokens()), "max_model_len": self._config.longest_request})
+        else:
+            peer.refuse(404, f"There is no route {route}.")
+
+    def _describe(self, route: str) -> dict[str, Any] | None:
+        config = self._config
+        model = {"id": MODEL, "object": "model", "owned_by": MODEL, "max_model_len": config.longest_request}
+        settings = {"max_running_requests": config.max_batch, "max_total_tokens": config.kv_tokens}
+        descriptions: dict[str, dict[str, Any]] = {
+            "GET /health": {},
+            "GET /v1/models": {"object": "list", "data": [model]},
+            "GET /version": {"version": __version__},
+            "GET /server_info": settings | {"sim_speed": config.speed},
+        }
+        return descriptions.get(route)
+
+    def _metrics(self) -> bytes:
+        """Under vLLM's names, so that whatever reads those works here."""
+        gauges = {
+            "num_requests_running": len(self._engine.running),
+            "num_requests_waiting": len(self._engine.waiting),
+            "kv_cache_usage_perc": self._engine.kv_use,
+        }
+        return "".join(f"# TYPE vllm:{name} gauge\nvllm:{name} {value}\n" for name, value in gauges.items()).encode()
+
+    def _generate(self, peer: HttpPeer, ask: Ask, chat: bool) -> None:
+        config, tokens = self._config, ask.tokens()
+        fault = self._random.choices([*config.faults, None], _with_remainder(list(config.faults.values())))[0]
+        if ask.model != MODEL:
+            peer.refuse(404, f"The model `{ask.model}` does not exist.")
+        elif (ask.messages if chat else ask.prompt) is None:
+            peer.refuse(400, f"The field `{'messages' if chat else 'prompt'}` is required.")
+        elif (wanted := len(tokens) + ask.output_tokens) > config.longest_request:
+            peer.refuse(400, f"The maximum context length is {config.longest_request} tokens; {wanted} were asked.")
+        elif fault == "http":
+            peer.refuse(500, "Injected fault.")
+        else:
+            answer = _Answer(peer, ask, chat, fault, config, len(tokens), self._cache.look_up_and_add(tokens))
+            self._arriving += 1
+            batch = min(config.max_batch, self._arriving + len(self._engine.running) + len(self._engine.waiting))
+            delay_s = config.steps.front_end_delay_ms(batch) / config.speed / 1000
+            asyncio.get_running_loop().call_later(delay_s, self._submit, answer.job)
+
+    def _submit(self, job: Job) -> None:
+        self._arriving -= 1
+        self._engine.waiting.append(job)
+        self._work.set()
+
+
+def _with_remainder(shares: list[float]) -> list[float]:
+    return [*shares, max(0.0, 1 - sum(shares))]
+
+
+class _Answer:
+    """Sends a job's tokens as the engine makes them. A fault strikes half way."""
+
+    def __init__(
+        self, peer: HttpPeer, ask: Ask, chat: bool, fault: str | None, config: SimConfig, tokens: int, cached: int
+    ) -> None:
+        self._peer, self._ask, self._chat, self._fault = peer, ask, chat, fault
+        self._pieces = pieces(ask.output_tokens, chat, config)
+        self.job = Job(tokens, ask.output_tokens, self._stream if ask.stream else self._reply_at_end, cached)
+        peer.on_lost = self._cancel
+        if ask.stream:
+            peer.start_stream()
+            if chat:
+                peer.send_event(token_event(chat, ("role", "assistant"), False))
+
+    def _stream(self) -> None:
+        job, piece = self.job, next(self._pieces)
+        if self._fault and 2 * job.produced > job.output_tokens:
+            self._break()
+        elif job.produced == job.output_tokens:
+            wants_usage = self._ask.stream_options and self._ask.stream_options.include_usage
+            usage = [envelope(self._chat, True, choices=[], usage=self._usage())] if wants_usage else []
+            self._peer.end_stream(token_event(self._chat, piece, True), *usage)
+        elif piece:
+            self._peer.send_event(token_event(self._chat, piece, False))
+
+    def _reply_at_end(self) -> None:
+        if self.job.produced == self.job.output_tokens:
+            self._peer.reply(200, whole_answer(self._chat, self._pieces, self._usage()))
+
+    def _break(self) -> None:
+        self._cancel()
+        if self._fault == "error":
+            self._peer.end_stream(b'{"error":{"message":"Injected fault."}}')
+        elif self._fault == "malformed":
+            self._peer.end_stream(b'{"choices":[{')
+        elif self._fault == "cut":
+            self._peer.close()
+
+    def _cancel(self) -> None:
+        self.job.cancelled = True
+
+    def _usage(self) -> dict[str, Any]:
+        return {
+            "prompt_tokens": self.job.prompt_tokens,
+            "completion_tokens": self.job.output_tokens,
+            "total_tokens": self.job.kv_tokens,
+            "prompt_tokens_details": {"cached_tokens": self.job.cached_tokens},
+        }
+
+
+def serve(config: SimConfig, host: str, port: int, on_ready: Callable[[int], None], until_eof: bool = False) -> None:
+    """Runs until SIGINT or SIGTERM. With `until_eof` it also ends with standard input, and so with its parent."""
+    import uvloop
+
+    uvloop.run(_serve(config, host, port, on_ready, until_eof))
+
+
+async def _serve(config: SimConfig, host: str, port: int, on_ready: Callable[[int], None], until_eof: bool) -> None:
+    loop, simulator = asyncio.get_running_loop(), Simulator(config)
+    try:
+        server = await loop.create_server(lambda: HttpPeer(simulator.handle), host, port, backlog=4096)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise InputError(f"Cannot listen on {host}:{port}: {cause}. Choose another --port or --host.") from None
+    steps = asyncio.create_task(simulator.run_steps())
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(stop, steps.cancel)
+    if until_eof:
+        loop.add_reader(0, steps.cancel)
+    on_ready(server.sockets[0].getsockname()[1])
+    await asyncio.wait([steps])
+    server.close()
+    if not steps.cancelled():
+        steps.result()
