@@ -1,0 +1,43 @@
+"""A dynamometer for LLM inference. Only the names in `__all__` are public; docs/python.md describes them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tokendyno._version import __version__
+from tokendyno.core.errors import InputError, RunError, TokendynoError
+
+if TYPE_CHECKING:
+    from tokendyno.api import bench, load
+    from tokendyno.core.findings import Finding
+    from tokendyno.core.results import Point, Results, Sweep
+
+__all__ = [
+    "Finding",
+    "InputError",
+    "Point",
+    "Results",
+    "RunError",
+    "Sweep",
+    "TokendynoError",
+    "__version__",
+    "bench",
+    "load",
+]
+
+# Loaded on first use, so that the command line starts quickly.
+_MODULES = {
+    "bench": "api",
+    "load": "api",
+    "Finding": "core.findings",
+    **dict.fromkeys(["Point", "Results", "Sweep"], "core.results"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tokendyno' has no attribute '{name}'")
+    return getattr(import_module(f"tokendyno.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from tokendyno.cli import main
+
+main()

@@ -1,0 +1,47 @@
+"""The command line: one thin file a command."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from tokendyno._version import __version__
+from tokendyno.cli.bench import bench
+from tokendyno.cli.demo import demo
+from tokendyno.cli.show import show
+from tokendyno.cli.sim import sim
+
+# Plain help starts faster, and Rich tracebacks would show local variables, which hold keys.
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for command in (bench, show, demo, sim):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tokendyno {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """A dynamometer for LLM inference: how fast a server is, where to run it, and how far to trust the figures."""
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, on cores that the server may need
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    app(prog_name="tokendyno")

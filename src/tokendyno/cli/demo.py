@@ -1,0 +1,26 @@
+import tokendyno
+from tokendyno.cli import options
+from tokendyno.cli.output import present
+
+
+def demo(out: options.Out = None, as_json: options.Json = False) -> None:
+    """Sweep the simulated engine over HTTP: under a minute, with no GPU and no network."""
+
+    def run() -> "tokendyno.Results":
+        from tokendyno.measure.simulator_process import simulator_process
+
+        with simulator_process(["--max-batch=16", "--kv-tokens=10000", "--reasoning-tokens=12"]) as url:
+            return tokendyno.bench(
+                url,
+                profile="256x48,2048x48",
+                slo="ttft<300ms,tpot<20ms",
+                attainment="85%",  # the most that 8 requests can show
+                facts={"gpus": 8, "active_params_b": 37},
+                max_time="55s",
+                api_key="",
+                no_proxy=True,
+                out=out,
+                progress=True,
+            )
+
+    present(run, as_json)

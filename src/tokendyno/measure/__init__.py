@@ -1,0 +1,1 @@
+"""Runs points and sweeps against a server."""

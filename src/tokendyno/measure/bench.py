@@ -1,0 +1,111 @@
+"""A whole run: from options to a run folder and its results."""
+
+import random
+import re
+import shlex
+from collections.abc import Mapping
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from tokendyno._version import __version__
+from tokendyno.core.errors import InputError, Interrupted, RunError
+from tokendyno.core.progress import Progress
+from tokendyno.core.results import Results, Workload
+from tokendyno.formats.run_file import RUN_FILE, Run, StoredSweep, read_run
+from tokendyno.formats.run_folder import RunFolder, check_new_folder, sweeps_of
+from tokendyno.measure.discovery import SIMULATOR
+from tokendyno.measure.ladder import raise_open_file_limit
+from tokendyno.measure.point import timestamp
+from tokendyno.measure.preflight import prepared_target
+from tokendyno.measure.settings import parse_settings, resumed_settings
+from tokendyno.measure.sweeper import Sweeper
+from tokendyno.measure.target import Target
+
+_RUNS = Path("runs")
+
+
+def start_run(options: Mapping[str, Any], out: Path | None, progress: Progress) -> Results:
+    settings = parse_settings(options)
+    check_new_folder(out or _RUNS / timestamp())
+    most_streams = raise_open_file_limit(settings.concurrency)
+    # A fresh seed keeps a rerun out of the server's prefix cache.
+    seed = random.SystemRandom().getrandbits(32) if settings.seed is None else settings.seed
+    with prepared_target(settings, seed, 0, progress) as target:
+        path = out or _unused_folder(target.dialect.model)
+        with closing(RunFolder.create(path)) as folder:
+            return _measure(target, _new_run(target), folder, most_streams, progress)
+
+
+def resume_run(options: Mapping[str, Any], path: Path | None, progress: Progress) -> Results:
+    if not path or not (path / RUN_FILE).is_file():
+        raise InputError(f"--resume needs a run folder{f', and {path} is none' if path else ''}. Give it with --out.")
+    with closing(RunFolder(path)) as folder:
+        run = read_run(path / RUN_FILE)
+        settings = resumed_settings(run.settings, options)
+        if run.finished:
+            progress.say(f"The run in {path} had already finished.")
+            return _results(run, path)
+        most_streams = raise_open_file_limit(settings.concurrency)
+        run.resumes += 1
+        with prepared_target(settings, run.seed, run.resumes, progress) as target:
+            for name, now in target.setup.items():
+                if None not in (now, then := run.setup.get(name)) and now != then:
+                    raise InputError(
+                        f"--resume: the server's {name} was {then} and is now {now}, so the points would not "
+                        "belong together. Start it as before, or begin a new run with another --out."
+                    )
+            run.notes = list(dict.fromkeys(run.notes + target.notes))
+            return _measure(target, run, folder, most_streams, progress)
+
+
+def _measure(target: Target, run: Run, folder: RunFolder, most_streams: int, progress: Progress) -> Results:
+    resume = f"Finished points are saved. To go on: tokendyno bench --resume {shlex.quote(str(folder.path))}"
+    try:
+        folder.save(run)
+        for line in (f"Saving to {folder.path}", *target.notes):
+            progress.say(line)
+        Sweeper(target, run, folder, most_streams, progress).sweep_all()
+    except KeyboardInterrupt:
+        raise Interrupted(f"Interrupted. {resume}", _results(run, folder.path)) from None
+    except RunError as error:
+        measured = any(stored.summary.completed for sweep in run.sweeps for stored in sweep.points)
+        raise RunError(f"{error} {resume}" if measured else str(error), _results(run, folder.path)) from None
+    return _results(run, folder.path)
+
+
+def _results(run: Run, path: Path) -> Results:
+    return Results(tuple(sweeps_of(run, path)), str(path))
+
+
+def _new_run(target: Target) -> Run:
+    settings, counting = target.settings, target.counting
+    workloads = [
+        Workload(
+            input_tokens=profile.input_tokens,
+            output_tokens=profile.output_tokens,
+            endpoint=settings.endpoint,
+            template_tokens=counting.template_tokens,
+            shared_prefix_tokens=settings.shared_prefix,
+            tokenizer=counting.tokenizer.name if counting.tokenizer else "none",
+        )
+        for profile in settings.profiles
+    ]
+    return Run(
+        tokendyno_version=__version__,
+        started_at=timestamp(),
+        origin="simulated" if target.engine == SIMULATOR else "measured",
+        settings=settings.stored(),
+        seed=target.seed,
+        cache_may_be_warm=settings.seed is not None and "cache_salt" not in target.dialect.optional,
+        slo=settings.slo,
+        setup=target.setup,
+        notes=list(target.notes),
+        sweeps=[StoredSweep(workload=workload) for workload in workloads],
+    )
+
+
+def _unused_folder(model: str) -> Path:
+    name = f"{datetime.now():%Y%m%d-%H%M%S}-" + re.sub(r"[^\w.-]+", "-", model.rstrip("/").rpartition("/")[2])[:60]
+    return next(path for n in range(1, 10**6) if not (path := _RUNS / (name + (f"-{n}" if n > 1 else ""))).exists())

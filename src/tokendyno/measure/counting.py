@@ -1,0 +1,121 @@
+"""Chooses what counts tokens, and learns how many the server adds to a prompt."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokendyno.core.errors import InputError, RunError
+from tokendyno.core.samples import Sample
+from tokendyno.measure.discovery import Server
+from tokendyno.measure.server_tokenizer import ServerTokenizer
+from tokendyno.measure.settings import Settings
+from tokendyno.measure.side_channel import SideChannel
+from tokendyno.workload.prompts import Prompts
+from tokendyno.workload.tokenizer import Tokenizer, is_hub_name, load_tokenizer
+
+_ASKED_PATIENCE_S, _GUESSED_PATIENCE_S = 60.0, 10.0
+_LONGEST_LIKELY_TEMPLATE = 128
+_BYTES_A_TOKEN = 4
+
+
+@dataclass
+class Counting:
+    tokenizer: Tokenizer | ServerTokenizer | None
+    prompts: Prompts
+    template_tokens: int | None = None
+    starts_thinking: bool = False
+    tokens_a_word: float = 1.0  # corrected only where there is no tokenizer
+
+    def text_tokens_for(self, input_tokens: int) -> int:
+        return max(1, round((input_tokens - (self.template_tokens or 0)) / self.tokens_a_word))
+
+    def calibrate(self, asked: int, counted: int) -> str | None:
+        """Learns from the server's count of one prompt. Returns a note where that contradicts the tokenizer."""
+        written, expected = self.text_tokens_for(asked), self.template_tokens
+        added = counted - written
+        if 0 <= added <= (asked if self.tokenizer else _LONGEST_LIKELY_TEMPLATE):
+            self.template_tokens = added
+        elif not self.tokenizer and 0.8 < counted / written < 4:
+            self.tokens_a_word = counted / written
+        if self.tokenizer and expected is not None and abs(added - expected) > 1:
+            return (
+                f"The tokenizer ({self.tokenizer.name}) counted {written + expected:,} tokens in a prompt, and the "
+                f"server {counted:,}. The server's count is the one reported. Is it the model's own tokenizer?"
+            )
+        return None
+
+    def count_answers(self, samples: Sequence[Sample]) -> None:
+        """Counts how many tokens arrived as text, and takes that for the output where the server gave no usage."""
+        for sample in samples:
+            if sample.error:
+                continue
+            events = len(sample.token_ms)
+            if sample.output_tokens and 2 * events > sample.output_tokens:
+                sample.text_tokens = min(events, sample.output_tokens)
+                continue
+            text = (sample.reasoning or "") + (sample.answer or "")
+            counted, at_least = self._count(text), max(events, len(text.split()))
+            if sample.output_tokens:
+                seen = max(at_least, len(text.encode()) // _BYTES_A_TOKEN if counted is None else counted)
+                sample.text_tokens = min(seen, sample.output_tokens)
+            else:
+                sample.text_tokens = sample.output_tokens = counted or at_least
+                sample.tokens_from = "tokenizer" if counted else "estimate"
+
+    def _count(self, text: str) -> int | None:
+        with suppress(RunError):
+            return self.tokenizer.count(text) if self.tokenizer else None
+        self.tokenizer = None  # the server has gone; do not wait for it once for each request
+        return None
+
+
+def choose_counting(settings: Settings, server: Server, channel: SideChannel, notes: list[str]) -> Counting:
+    if (settings.tokenizer or "").lower() == "none":
+        return Counting(None, Prompts(None))
+    local = load_tokenizer(settings.tokenizer, _ASKED_PATIENCE_S) if settings.tokenizer else _guess_tokenizer(server)
+    remote = ServerTokenizer.find(channel, server.model)
+    if local:
+        counting = Counting(local, Prompts(local.count, local.words()))
+        counted = remote.count(counting.prompts.text(500, [0])) if remote else 500
+        if counted == 500:
+            return _with_template(counting, remote, settings)
+        if settings.tokenizer:
+            notes.append(f"The server counts {counted} tokens where {local.name} counts 500. Check --tokenizer.")
+            return _with_template(counting, None, settings)
+    if remote:
+        return _with_template(Counting(remote, Prompts(remote.count)), remote, settings)
+    notes.append("No tokenizer was found, so prompt lengths are approximate. Give one with --tokenizer.")
+    return Counting(None, Prompts(None))
+
+
+def _guess_tokenizer(server: Server) -> Tokenizer | None:
+    """A name that is only an alias is not looked up, and the Hub gets one try."""
+    folders = [name for name in server.tokenizer_names if _has_tokenizer_file(name)]
+    for name in folders + [name for name in server.tokenizer_names if is_hub_name(name)][:1]:
+        with suppress(InputError):
+            return load_tokenizer(name, _GUESSED_PATIENCE_S)
+    return None
+
+
+def _has_tokenizer_file(name: str) -> bool:
+    with suppress(OSError, ValueError):
+        return Path(name, "tokenizer.json").is_file()
+    return False
+
+
+def _with_template(counting: Counting, remote: ServerTokenizer | None, settings: Settings) -> Counting:
+    """Finds what the server adds to a prompt, without asking it to generate."""
+    tokenizer, text = counting.tokenizer, counting.prompts.text(16, [0])
+    assert tokenizer
+    if settings.endpoint == "chat":
+        options = settings.extra_body.get("chat_template_kwargs")
+        options = options if isinstance(options, dict) else {}
+        rendered = tokenizer.render_chat(text, options)
+        counting.starts_thinking = (rendered or "").rstrip().endswith("<think>")
+        total = (remote and remote.count_chat(text, options)) or (rendered and tokenizer.count(rendered))
+    else:
+        total = (remote or tokenizer).count(text, special_tokens=True)
+    if total and total >= (own := tokenizer.count(text)):
+        counting.template_tokens = total - own
+    return counting

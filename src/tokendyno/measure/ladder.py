@@ -1,0 +1,55 @@
+"""Which levels a sweep can reach, and when doubling should stop."""
+
+import resource
+from collections.abc import Sequence
+from contextlib import suppress
+
+from tokendyno.analysis.curve import FAILURE_LIMIT, MARGIN
+from tokendyno.core.errors import InputError
+from tokendyno.core.results import Point
+
+HIGHEST_LEVEL = 1024
+_OTHER_FILES = 64
+
+
+def raise_open_file_limit(levels: Sequence[int] | None) -> int:
+    """Returns how many streams the limit allows."""
+    wanted = max(levels or [HIGHEST_LEVEL]) + _OTHER_FILES
+    soft, hard = (2**31 if limit < 0 else limit for limit in resource.getrlimit(resource.RLIMIT_NOFILE))
+    # The process may already hold many files, in a notebook say, so ask for room to spare first.
+    for limit in (min(hard, wanted + soft), min(hard, wanted)):
+        if limit > soft and soft < 2 * wanted:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+                soft = limit
+                break
+    if levels and soft < wanted:
+        raise InputError(
+            f"Concurrency {max(levels):,} needs {wanted:,} open files, and this process may have {soft:,}. "
+            "Raise the hard limit (ulimit -Hn), or lower --concurrency."
+        )
+    return soft - _OTHER_FILES
+
+
+def why_stop(points: Sequence[Point], requests: int | None, most_streams: int) -> str | None:
+    """After these points, each at twice the level of the one before. None: go on."""
+    last = points[-1]
+    sent = last.completed + last.failed
+    if last.failed > FAILURE_LIMIT * sent:
+        return f"{last.failed} of {sent} requests failed at concurrency {last.concurrency}"
+    best, flat = 0.0, 0
+    for point in points:
+        flat = flat + 1 if point.output_tps < (1 + MARGIN) * best else 0
+        best = max(best, point.output_tps)
+    dropped = last.output_tps < (1 - MARGIN) * best  # which may be an oscillation: one more level tells
+    if flat >= (3 if dropped else 2):
+        if any(point.client_bound for point in points[-flat:]):
+            return "the client could not drive more load"
+        return f"{'two' if flat == 2 else 'three'} levels in a row gained under 5% on the best"
+    if last.concurrency >= HIGHEST_LEVEL:
+        return f"{HIGHEST_LEVEL:,} is the highest automatic level; --concurrency goes further"
+    if requests and requests < 2 * last.concurrency:
+        return f"--requests {requests} cannot keep {2 * last.concurrency} streams busy"
+    if most_streams < 2 * last.concurrency:
+        return f"the limit on open files (ulimit -Hn) does not allow {2 * last.concurrency} streams"
+    return None

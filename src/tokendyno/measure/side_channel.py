@@ -1,0 +1,64 @@
+"""Every HTTP call that is not timed: descriptions, token counts and metrics."""
+
+import json
+import time
+from typing import Any, NamedTuple
+
+import httpx
+
+from tokendyno.wire.route import Route
+
+_TIMEOUT_S = 5.0
+_LARGEST_BODY = 32 << 20
+
+
+class Answer(NamedTuple):
+    status: int | None  # None where there was no answer, and `body` says why
+    body: bytes
+
+    def json(self) -> Any:
+        """None for anything but JSON under a 200."""
+        try:
+            return json.loads(self.body) if self.status == 200 else None  # not msgspec: SGLang writes Infinity
+        except (ValueError, RecursionError):
+            return None
+
+
+class SideChannel:
+    def __init__(self, route: Route) -> None:
+        self.url = route.url
+        proxy = None
+        if route.proxy:
+            login = route.proxy.basic_auth
+            proxy = httpx.Proxy(route.proxy.origin, headers={"proxy-authorization": login} if login else None)
+        self._client = httpx.Client(
+            headers=route.headers, proxy=proxy, verify=route.tls or False, trust_env=False, timeout=_TIMEOUT_S
+        )
+        self.responsive = True
+
+    def close(self) -> None:
+        self._client.close()
+
+    def probe(self, route: str, body: Any = None) -> Any:
+        """The JSON at an optional route. After one that hangs, no more are tried, so that they cannot block a run."""
+        if not self.responsive:
+            return None
+        started = time.monotonic()
+        answer = self.call(self.url.root_path + route, body)
+        self.responsive = answer.status is not None or time.monotonic() - started < _TIMEOUT_S
+        return answer.json()
+
+    def call(self, path: str, body: Any = None) -> Answer:
+        """A GET, or with a body a POST. Bounded in time and size."""
+        query = ("&" if "?" in path else "?") + self.url.query if self.url.query else ""
+        deadline = time.monotonic() + _TIMEOUT_S
+        content = bytearray()
+        try:
+            with self._client.stream("GET" if body is None else "POST", self.url.origin + path + query, json=body) as r:
+                for part in r.iter_bytes():
+                    content += part
+                    if len(content) > _LARGEST_BODY or time.monotonic() > deadline:
+                        return Answer(None, b"the answer did not end")
+                return Answer(r.status_code, bytes(content))
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, RuntimeError) as error:  # RuntimeError: already closed
+            return Answer(None, (str(error) or type(error).__name__).encode())

@@ -1,0 +1,22 @@
+"""The simulator in a process of its own, so that it does not share the client's interpreter."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tokendyno.core.errors import RunError
+
+
+@contextmanager
+def simulator_process(arguments: list[str]) -> Iterator[str]:
+    """Yields its URL. It ends when its standard input closes, so it cannot outlive this process."""
+    command = [sys.executable, "-m", "tokendyno", "sim", "--port=0", "--until-eof", *arguments]
+    # Its own session keeps Ctrl-C from it, which would otherwise look like a lost server.
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, start_new_session=True) as process:
+        assert process.stdout
+        announcement = process.stdout.readline().split()
+        if not announcement:
+            raise RunError("The simulator did not start. Run `tokendyno sim` to see why.")
+        yield announcement[-1]
