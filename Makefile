@@ -28,5 +28,5 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet uv
 
 $(READY): pyproject.toml requirements-dev.txt | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements-dev.txt -e .
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements-dev.txt -e .
 	touch $@

@@ -1,0 +1,52 @@
+import itertools
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+
+import tokendyno
+from support.mock_server import MockServer
+from tokendyno.measure.simulator_process import simulator_process
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def clean_surroundings(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy") or name in ("OPENAI_API_KEY", "FORCE_COLOR"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def serve():
+    with ExitStack() as servers:
+
+        def start(*arguments, **options):
+            server = MockServer(*arguments, **options)
+            servers.callback(server.stop)
+            return server
+
+        yield start
+
+
+@pytest.fixture
+def simulate():
+    with ExitStack() as processes:
+        yield lambda *flags: processes.enter_context(simulator_process(list(flags)))
+
+
+@pytest.fixture
+def bench(tmp_path):
+    """A small run with no warm-up, unless the options say otherwise. Returns its first sweep."""
+    numbers = itertools.count()
+
+    def run(server, **options):
+        defaults = {"profile": "40x4", "concurrency": 1, "requests": 4, "warmup": 0, "tokenizer": "none"}
+        out = tmp_path / f"run{next(numbers)}"
+        return tokendyno.bench(getattr(server, "url", server), **defaults | {"out": out} | options).sweeps[0]
+
+    return run

@@ -1,0 +1,172 @@
+"""The load that a server sees, over real sockets."""
+
+import asyncio
+import gc
+import itertools
+import resource
+import select
+import signal
+import time
+
+import pytest
+
+import tokendyno
+from support.command import run, start, strict_json, wait_until
+from support.mock_server import CLOSE, DONE, answer, text
+from support.records import codes
+from tokendyno.core.samples import Request
+from tokendyno.wire.clock import kernel_timestamps_available
+from tokendyno.wire.closed_loop import Load, run_closed_loop
+from tokendyno.wire.route import find_route, parse_url
+
+
+def send(server, count, load, on_tick=lambda _: None, max_tokens=2):
+    route = find_route(parse_url(server.url), None, None, None, {})
+    body = b'{"prompt": "a", "max_tokens": %d}' % max_tokens
+    request = Request(route.request_head("completions") + b"%d\r\n\r\n%s" % (len(body), body), 1, max_tokens)
+    return run_closed_loop(route, itertools.repeat(request, count), load, on_tick)
+
+
+@pytest.mark.parametrize("concurrency", [1, 2, 64])
+def test_the_server_sees_exactly_that_many_in_flight(serve, bench, concurrency):
+    server = serve(lambda call: answer(call, first_s=0.3 if concurrency > 2 else 0.03))
+    point = bench(server, concurrency=concurrency, requests=None).points[0]
+    assert server.most_in_flight == concurrency
+    assert point.completed == len(server.calls) == max(8, 3 * concurrency)
+    assert len({call.port for call in server.calls}) == concurrency  # kept alive
+
+
+def test_a_slot_is_refilled_at_once_and_not_in_waves(serve, bench):
+    server = serve(lambda call: answer(call, first_s=0.1 if call.number else 1.0))
+    bench(server, concurrency=2, requests=3)
+    assert 0.1 < server.calls[2].arrived - server.calls[0].arrived < 0.6
+
+
+def test_a_duration_stops_sending_and_then_drains(serve, bench):
+    server = serve(lambda call: answer(call, first_s=0.4))
+    point = bench(server, concurrency=2, requests=None, duration="0.6s").points[0]
+    assert (point.completed, point.failed) == (4, 0)
+    assert point.duration_s > 0.8
+
+
+def test_instant_refusals_do_not_become_a_flood(serve):
+    server = serve(lambda _: [CLOSE])
+    outcome = send(server, 10_000, Load(1, timeout_s=5, duration_s=0.5))
+    assert 2 <= len(outcome.samples) == len(server.calls) <= 12
+
+
+def test_a_closed_pooled_connection_is_replaced_and_counted(serve, bench):
+    server = serve(close_after_stream=True)
+    point = bench(server, requests=10).points[0]
+    assert (point.completed, point.failed, len(server.calls)) == (10, 0, 10)
+    assert point.reconnects >= 1
+
+
+@pytest.mark.parametrize(("broken", "before_close"), [(0, []), (1, [text("a")])])
+def test_a_request_is_not_sent_again_on_a_new_connection_or_after_a_byte(serve, bench, broken, before_close):
+    server = serve(lambda call: [*before_close, CLOSE] if call.number == broken else answer(call))
+    point = bench(server).points[0]
+    assert (point.completed, point.errors[0].reason, len(server.calls)) == (3, "stream cut", 4)
+
+
+@pytest.mark.parametrize(
+    ("forever", "reason", "message"),
+    [
+        ([60], "timed out", "silent for 0.3 s"),
+        ([0.05, b": ping\n\n"], "timed out", "only keep-alives for 0.9 s"),
+        ([text("a") * 50, 0.001], "over the size limit", "1,032 events"),
+        ([b"data: " + b"x" * 65536], "over the size limit", "4,194,304 bytes"),
+    ],
+)
+def test_a_stream_that_never_ends_fails_alone(serve, bench, forever, reason, message):
+    endless = itertools.chain([text("a")], itertools.islice(itertools.cycle(forever), 5000))
+    point = bench(serve(lambda call: endless if call.number == 3 else answer(call)), requests=10, timeout=0.3).points[0]
+    assert (point.completed, point.failed, point.errors[0].reason) == (9, 1, reason)
+    assert message in point.errors[0].message
+
+
+def test_the_timeout_is_idle_time_and_not_the_whole_request(serve, bench):
+    assert bench(serve(lambda call: answer(call, 0.2, 0.2)), requests=1, timeout=0.5).points[0].completed == 1
+
+
+def test_a_body_held_open_after_done_is_a_success(serve, bench):
+    point = bench(serve(lambda _: [text("a"), DONE, 60]), requests=1, timeout=30).points[0]
+    assert (point.completed, point.duration_s < 10) == (1, True)
+
+
+@pytest.mark.skipif(not kernel_timestamps_available(), reason="needs kernel receive times")
+def test_a_busy_client_does_not_bend_the_time_of_a_token(serve, monkeypatch):
+    def ttft_ms_while_busy():
+        server = serve(lambda _: [0.2, text("a"), 0.7, DONE])
+        pauses = iter([0.6])
+        return send(server, 1, Load(1, timeout_s=5), lambda _: time.sleep(next(pauses, 0))).samples[0].ttft_ms
+
+    assert 200 <= ttft_ms_while_busy() < 450
+    monkeypatch.setenv("TOKENDYNO_KERNEL_TIMESTAMPS", "0")
+    assert ttft_ms_while_busy() > 600
+
+
+def test_it_works_without_epoll_or_kernel_times_as_on_macos(serve, bench, monkeypatch):
+    monkeypatch.delattr(select, "epoll", raising=False)
+    monkeypatch.setenv("TOKENDYNO_KERNEL_TIMESTAMPS", "0")
+    point = bench(serve(), concurrency=2, profile="900000x4").points[0]
+    assert (point.completed, point.client.kernel_timestamps) == (4, False)
+    assert point.ttft_ms.mean >= 30
+
+
+def test_the_wall_clock_may_step_during_a_point(serve, monkeypatch):
+    monkeypatch.setenv("TOKENDYNO_KERNEL_TIMESTAMPS", "0")  # so that stamps follow the clock that the test moves
+    true_time_ns = time.time_ns
+
+    def step_back(tally):
+        if tally.events:
+            monkeypatch.setattr(time, "time_ns", lambda: true_time_ns() - 3600 * 10**9)
+
+    outcome = send(serve(lambda call: answer(call, 0.1, 0.3)), 1, Load(1, timeout_s=5), step_back)
+    assert outcome.client.clock_steps == 1
+    assert outcome.samples[0].token_ms.tolist() == pytest.approx([180, 480], abs=85)
+
+
+def test_a_starved_client_blames_itself(serve):
+    server = serve(lambda call: answer(call, gap_s=0.01))
+    flags = "--profile 40x100 --concurrency 4 --requests 4 --warmup 0 --tokenizer none --json"
+    with start("bench", server.url, *flags.split()) as client:
+        wait_until(lambda: server.calls)
+        for _ in range(3):
+            time.sleep(0.1)
+            client.send_signal(signal.SIGSTOP)
+            time.sleep(0.25)
+            client.send_signal(signal.SIGCONT)
+        sweep = strict_json(client.communicate()[0])["sweeps"][0]
+    assert "client_bound" in {finding["code"] for finding in sweep["findings"]}
+    assert (sweep["peak"], sweep["points"][0]["completed"]) == (None, 4)
+
+
+def test_a_server_that_batches_events_is_not_the_clients_fault(serve, bench):
+    server = serve(lambda _: [0.1, text(" a") * 4, 0.1, text(" a") * 4, DONE])
+    assert "client_bound" not in codes(bench(server, profile="40x8"))
+
+
+def test_long_prompts_do_not_show_up_as_latency(serve, bench):
+    point = bench(serve(lambda call: answer(call, first_s=0.1)), profile="50000x4", concurrency=2, requests=8).points[0]
+    assert 100 <= point.ttft_ms.p50 < 200 or point.client_bound
+
+
+def limited_to(soft, hard):
+    return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def test_the_open_file_limit_is_raised_or_refused_before_the_run(simulate):
+    command = ["bench", simulate("--max-batch=500"), "--profile=40x4", "--concurrency=500", "--requests=500", "--json"]
+    point = strict_json(run(*command, preexec_fn=limited_to(256, 1000)).stdout)["sweeps"][0]["points"][0]
+    assert (point["completed"], point["failed"]) == (500, 0)
+    refused = run(*command, preexec_fn=limited_to(256, 256))
+    assert (refused.returncode, "ulimit" in refused.stderr) == (2, True)
+
+
+def test_it_runs_inside_an_event_loop_and_leaves_the_collector_on(serve):
+    async def notebook_cell():
+        return tokendyno.bench(serve().url, profile="40x4", concurrency=[2])
+
+    assert asyncio.run(notebook_cell()).sweeps[0].points[0].completed == 8
+    assert gc.isenabled()

@@ -1,0 +1,97 @@
+"""llama.cpp serving SmolLM2, and real tokenizers from the Hub. `.ci/run` installs and enables these."""
+
+import os
+import socket
+import subprocess
+from contextlib import suppress
+
+import httpx
+import pytest
+import tokenizers
+
+from support.command import run, strict_json, wait_until
+from support.make_gguf import MODEL
+from support.records import codes
+from tokendyno.workload.prompts import Prompts
+from tokendyno.workload.tokenizer import load_tokenizer
+
+pytestmark = pytest.mark.skipif(
+    not {"TOKENDYNO_LLAMA_SERVER", "TOKENDYNO_GGUF"} <= os.environ.keys(),
+    reason="needs TOKENDYNO_LLAMA_SERVER and TOKENDYNO_GGUF, which .ci/run sets",
+)
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    flags = f"--host 127.0.0.1 --port {port} --parallel 8 -c 8192 -t 1 --metrics".split()
+    command = [os.environ["TOKENDYNO_LLAMA_SERVER"], "-m", os.environ["TOKENDYNO_GGUF"], *flags]
+    url, log_file = f"http://127.0.0.1:{port}", tmp_path_factory.mktemp("llama") / "log"
+
+    def ready():
+        assert server.poll() is None, log_file.read_text()
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{url}/health", trust_env=False).status_code == 200
+
+    with log_file.open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
+        try:
+            wait_until(ready, 90)
+            yield url
+        finally:
+            server.kill()
+
+
+def counters(url):
+    lines = httpx.get(f"{url}/metrics").text.splitlines()
+    return {line.split()[0].removeprefix("llamacpp:"): float(line.split()[1]) for line in lines if line[0] != "#"}
+
+
+@pytest.mark.parametrize(("endpoint", "tokenizer"), [("chat", None), ("chat", MODEL), ("completions", None)])
+def test_token_counts_equal_the_servers_own(llama, bench, endpoint, tokenizer):
+    before = counters(llama)
+    sweep = bench(llama, profile="48x6", concurrency="1,2", requests=2, endpoint=endpoint, tokenizer=tokenizer)
+    gained = {name: value - before[name] for name, value in counters(llama).items()}
+    cached = sum(point.cached_tokens_total for point in sweep.points)
+    assert sum(point.input_tokens_total for point in sweep.points) == gained["prompt_tokens_total"] + cached == 4 * 48
+    assert sum(point.output_tokens_total for point in sweep.points) == gained["tokens_predicted_total"] == 4 * 6
+    assert not codes(sweep) & {"length_mismatch", "cache_hits", "hidden_reasoning", "collapse"}
+    assert sweep.workload.tokenizer == (tokenizer or "server")
+
+
+def test_the_command_finds_the_engine_and_its_times_agree_with_the_servers_clock(llama):
+    before = counters(llama)
+    done = run("bench", llama, "--profile=96x12", "--concurrency=1", "--requests=2", "--warmup=0", "--json")
+    gained = {name: value - before[name] for name, value in counters(llama).items()}
+    sweep = strict_json(done.stdout)["sweeps"][0]
+    assert (sweep["origin"], sweep["setup"]["engine"], sweep["setup"]["max_running_requests"]) == (
+        "measured",
+        "llama.cpp",
+        8,
+    )
+    assert sweep["setup"]["engine_version"]
+    point = sweep["points"][0]
+    assert point["ttft_ms"]["mean"] == pytest.approx(gained["prompt_seconds_total"] * 1000 / 2, rel=0.15, abs=30)
+    assert point["tpot_ms"]["mean"] == pytest.approx(gained["tokens_predicted_seconds_total"] * 1000 / 22, rel=0.15)
+
+
+def test_a_rerun_from_the_cache_is_noticed(llama, bench):
+    runs = [bench(llama, profile="64x2", requests=1, seed=5, tokenizer=None, warmup=None) for _ in range(2)]
+    assert ["cache_hits" in codes(sweep) for sweep in runs] == [False, True]
+
+
+def test_a_profile_over_the_context_and_a_wrong_model_are_refused(llama):
+    too_long, wrong = run("bench", llama), run("bench", llama, "--model=llama-70b", "--profile=64x4")
+    assert (too_long.returncode, "allows 1,024" in too_long.stderr) == (2, True)
+    assert (wrong.returncode, "not 'llama-70b'" in wrong.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("name", [MODEL, "google-t5/t5-small", "google-bert/bert-base-uncased"])
+def test_prompts_are_exact_under_bpe_unigram_and_wordpiece(name):
+    tokenizer = load_tokenizer(name, 60)
+    prompts, reference = (
+        Prompts(tokenizer.count, tokenizer.words()),
+        tokenizers.Tokenizer.from_pretrained(name).compile(),
+    )
+    for key, tokens in enumerate([*[50] * 100, 128_000]):
+        assert len(reference.encode(prompts.text(tokens, [key]), add_special_tokens=False)) == tokens
