@@ -62,6 +62,24 @@ def test_a_closed_pooled_connection_is_replaced_and_counted(serve, bench):
     assert point.reconnects >= 1
 
 
+def test_a_request_that_is_dropped_without_a_byte_keeps_the_time_that_it_lost(serve, bench):
+    point = bench(serve(lambda call: [0.4, CLOSE] if call.number == 1 else answer(call)), requests=2).points[0]
+    assert (point.reconnects, point.ttft_ms.p99 > 400) == (1, True)
+
+
+def test_a_server_that_hangs_is_not_waited_for_request_after_request(serve, monkeypatch):
+    monkeypatch.setattr("tokendyno.wire.closed_loop._HUNG_AFTER_NS", 10**8)
+    outcome = send(serve(lambda _: [60]), 100, Load(2, timeout_s=0.2))
+    assert (outcome.lost_server, len(outcome.samples) <= 3) == (True, True)
+
+
+def test_a_last_wave_that_is_nearly_empty_is_pointed_out(serve, bench):
+    server = serve(lambda call: answer(call, first_s=0.1))
+    assert "long_drain" in codes(bench(server, concurrency=7, requests=8))
+    enough = bench(server, concurrency=7, requests=None, min_requests=28)
+    assert (enough.points[0].completed, "long_drain" in codes(enough)) == (28, False)
+
+
 @pytest.mark.parametrize(("broken", "before_close"), [(0, []), (1, [text("a")])])
 def test_a_request_is_not_sent_again_on_a_new_connection_or_after_a_byte(serve, bench, broken, before_close):
     server = serve(lambda call: [*before_close, CLOSE] if call.number == broken else answer(call))

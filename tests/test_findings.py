@@ -65,6 +65,8 @@ def test_the_peak_of_repeats_is_the_best_mean_and_not_the_luckiest_run():
         ({"output_tokens_total": 400}, {}, {"length_mismatch"}),
         ({"cached_tokens_total": 9000}, {}, {"cache_hits"}),
         ({"cached_tokens_total": 3000}, {"template_tokens": 30}, set()),
+        ({"cached_tokens_total": 3000}, {"template_tokens": 0}, {"cache_hits"}),
+        ({"cached_tokens_total": 3000}, {}, set()),
         ({"cached_tokens_total": 6400}, {"shared_prefix_tokens": 64}, set()),
     ],
 )

@@ -45,6 +45,7 @@ def test_values_as_people_type_them():
         ({"slo": "p42:ttft<5ms"}, "p99"),
         ({"slo": "ttft"}, "in quotes"),
         ({"slo": "ttft<1s", "attainment": "99"}, "95%"),
+        ({"attainment": 0.9}, "needs --slo"),
         ({"facts": ["gpus=many"]}, "gpus=8"),
         ({"facts": ["hf_token=abc"]}, "secret"),
         ({"endpoint": "embeddings"}, "neither chat nor completions"),
@@ -114,6 +115,20 @@ def test_a_profile_over_the_stated_context_is_refused(serve, bench):
     with pytest.raises(InputError, match="1k1k needs 2,048 tokens of context, and the server allows 1,500"):
         bench(server, profile="40x4,1k1k")
     assert not server.calls
+
+
+def test_a_later_profile_over_an_unstated_context_is_refused_at_once(serve, bench):
+    server = serve(lambda call: [http_reply(400, b"too long")] if call.max_tokens > 100 else answer(call))
+    with pytest.raises(InputError, match=r"refuses the profile 20x200.*shorter --profile"):
+        bench(server, profile="64x8,20x200", warmup=None)
+    assert len(server.calls) == 2
+
+
+def test_a_key_that_the_model_list_echoes_is_not_shown_even_in_part(serve, bench):
+    key = "SECRET" * 12
+    with pytest.raises(InputError, match="HTTP 401") as raised:
+        bench(serve(routes={"/v1/models": http_reply(401, ("x" * 150 + key).encode())}), api_key=key)
+    assert "SECRET" not in str(raised.value)
 
 
 def test_the_model_is_not_guessed(serve, bench):

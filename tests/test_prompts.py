@@ -139,6 +139,17 @@ def test_a_tokenizer_that_is_not_the_models_is_noticed(serve, bench, tmp_path):
     assert ("length_mismatch" in codes(sweep), sweep.workload.tokenizer) == (True, folder)
 
 
+@pytest.mark.parametrize(("template", "tokens_a_word"), [(300, 1), (20, 2)])
+def test_without_a_tokenizer_a_long_template_is_told_from_long_words(serve, bench, template, tokens_a_word):
+    server = serve(lambda call: [text("a"), usage(template + tokens_a_word * len(call.prompt.split()), 1), DONE])
+    assert bench(server, profile="512x1,4096x1", warmup=1).points[0].input_tokens_total == 4 * 512
+
+
+def test_a_server_that_cuts_prompts_short_is_noticed_by_the_check(serve, bench):
+    server = serve(lambda _: [text("a"), usage(2048, 1), DONE])
+    assert "cutting prompts short" in bench(server, profile="8192x1", warmup=1).notes[0]
+
+
 def test_an_alias_with_no_tokenizer_runs_on_the_servers_counts(serve, bench, monkeypatch):
     downloads = []
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *arguments: downloads.append(arguments))

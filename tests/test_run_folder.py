@@ -69,7 +69,11 @@ def test_secrets_reach_neither_the_folder_nor_the_output(serve, monkeypatch):
 
     monkeypatch.setenv("OPENAI_API_KEY", "SECRET-key")
     server = serve(echo, routes={"/server_info": {"tp_size": 2, "api_key": "SECRET-server"}})
-    extra = ["--header=X-Team: SECRET-header", '--extra-body={"vendor": {"apiKey": "SECRET-body"}}', "--save-text"]
+    extra = [
+        "--header=X-Team: SECRET-header",
+        '--extra-body={"vendor": {"apiKey": "SECRET-a", "keys": ["SECRET-b"]}}',
+        "--save-text",
+    ]
     for url in (server.url, server.url.replace("//", "//me:SECRET-password@") + "?key=SECRET-query"):
         done = run("bench", url, *FLAGS, *extra)
         stored = [str(pd.read_parquet(file).to_dict()) for file in Path("run").glob("*.parquet")]
@@ -118,7 +122,7 @@ def test_a_dead_server_marks_its_point_and_a_resume_measures_it_again(serve, ben
         return answer(call)
 
     dying = serve(dies)
-    with pytest.raises(RunError, match="stopped accepting connections") as raised:
+    with pytest.raises(RunError, match="stopped answering") as raised:
         bench(dying, concurrency="1,2,3", out="run")
     assert ("incomplete", 2) in found(raised.value.results.sweeps[0])
 
@@ -129,6 +133,21 @@ def test_a_dead_server_marks_its_point_and_a_resume_measures_it_again(serve, ben
     sweep = tokendyno.bench(serve().url, requests=4, out="run", resume=True).sweeps[0]
     assert [(point.concurrency, point.completed) for point in sweep.points] == [(1, 4), (2, 4), (3, 4)]
     assert duckdb.sql("select count(*) from 'run/*.parquet'").fetchall() == [(12,)]
+
+
+@pytest.mark.parametrize(("broken", "warmup"), [([60], 0), ([60], 1), ([http_reply(502, b"")], 1)])
+def test_an_engine_that_is_gone_behind_an_open_port_ends_the_run(serve, bench, broken, warmup):
+    server = serve(lambda call: answer(call) if call.number < 4 + warmup else broken)
+    with pytest.raises(RunError, match=r"stopped answering.*--resume") as raised:
+        bench(server, concurrency="1,4,2", timeout=0.2, warmup=warmup)
+    assert {("incomplete", 4), ("collapse", 4)} <= set(found(raised.value.results.sweeps[0]))
+    assert len(raised.value.results.sweeps[0].points) == 2
+
+
+def test_a_level_that_only_its_load_breaks_is_a_result(serve, bench):
+    server = serve(lambda call: [http_reply(503, b"")] if 6 <= call.number < 10 else answer(call))
+    sweep = bench(server, concurrency="1,4,2", warmup=1)
+    assert ([point.completed for point in sweep.points], ("collapse", 4) in found(sweep)) == ([4, 0, 4], True)
 
 
 def test_max_time_is_obeyed_and_a_resume_asks_for_secrets_again(serve, bench):

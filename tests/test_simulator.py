@@ -65,7 +65,7 @@ def test_other_bottlenecks_are_read_from_the_gauges(simulate, bench, flags, prof
 @pytest.mark.parametrize("style", ["field", "inline", "hidden"])
 def test_reasoning_styles(simulate, bench, style, endpoint):
     url = simulate("--reasoning-tokens=30", f"--reasoning-style={style}")
-    sweep = bench(url, profile="64x40", concurrency=2, requests=2, endpoint=endpoint, tokenizer=None)
+    sweep = bench(url, profile="64x40", concurrency=2, requests=2, warmup=None, endpoint=endpoint, tokenizer=None)
     point = sweep.points[0]
     assert (point.input_tokens_total, point.output_tokens_total) == (128, 80)
     assert point.ttfv_ms.mean > 30 * 5

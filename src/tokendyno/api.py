@@ -8,11 +8,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from tokendyno.core.errors import InputError
 from tokendyno.core.progress import Progress
 from tokendyno.core.results import Results
 from tokendyno.core.setup import Facts, parse_facts
-from tokendyno.core.slo import DEFAULT_ATTAINMENT, parse_slo
+from tokendyno.core.slo import optional_slo
 
 PathLike = str | os.PathLike[str]
 
@@ -25,6 +24,7 @@ def bench(
     profile: str | Iterable[str] | None = None,
     concurrency: int | str | Iterable[int | str] | None = None,
     requests: int | None = None,
+    min_requests: int | None = None,
     duration: float | str | None = None,
     warmup: int | None = None,
     repeats: int | None = None,
@@ -65,9 +65,7 @@ def load(*paths: PathLike, slo: str | None = None, attainment: float | str | Non
     """Reads run folders, or folders that hold some. `slo` and `facts` take the place of a run's own."""
     from tokendyno.formats.run_folder import find_run_folders, read_sweeps
 
-    if attainment is not None and slo is None:
-        raise InputError("--attainment needs --slo. Give both.")
-    objective = None if slo is None else parse_slo(slo, DEFAULT_ATTAINMENT if attainment is None else attainment)
+    objective = optional_slo(slo, attainment)
     known = parse_facts(facts)
     folders = {folder.resolve(): folder for path in paths for folder in find_run_folders(_path(path))}
     return Results(tuple(sweep for folder in folders.values() for sweep in read_sweeps(folder, objective, known)))

@@ -39,5 +39,5 @@ def _bottleneck(point: Point, request_limit: float | None) -> Finding | None:
         code = Code.PREFILL_QUEUE
         cause = "it had room for them, so they waited for prefill. Shorter prompts or more prefill capacity would help."
     waiting = server.waiting_median or 0
-    message = f"At concurrency {point.concurrency} the server kept about {waiting:.0f} requests waiting, and {cause}"
+    message = f"At concurrency {point.concurrency} the server's queue held about {waiting:.0f}, and {cause}"
     return Finding(code=code, concurrency=point.concurrency, message=message)

@@ -12,7 +12,12 @@ _DIP = 0.25
 
 
 def curve_findings(levels: Sequence[Level]) -> list[Finding]:
-    """`levels` are the trusted ones, lowest first."""
+    """`levels` are lowest first. Of an untrusted one, only the failures count."""
+    failing = [finding for level in levels if not level.trusted for finding in _collapses([level], [])]
+    return _trusted_findings([level for level in levels if level.trusted]) + failing
+
+
+def _trusted_findings(levels: Sequence[Level]) -> list[Finding]:
     if not levels:
         return []
     oscillation, dips = _oscillation(levels)

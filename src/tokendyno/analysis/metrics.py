@@ -26,6 +26,7 @@ def summarise(samples: Sequence[Sample], concurrency: int) -> Point:
         output_tps=output_tokens / duration_s if completed else 0.0,
         steady_output_tps=_steady_output_tps(completed, last_write_s=max((s.start_s for s in samples), default=0)),
         request_rps=len(completed) / duration_s if completed else 0.0,
+        mean_in_flight=sum(s.end_s - s.start_s for s in samples) / duration_s if duration_s else None,
         user_tps=1000 / tpot.mean if tpot.mean else None,
         ttft_ms=stats(by_metric["ttft"]),
         ttfv_ms=stats(by_metric["ttfv"]),

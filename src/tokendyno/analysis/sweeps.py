@@ -23,7 +23,7 @@ def analyse(sweep: Sweep) -> Sweep:
         peak=_fastest(trusted, sweep.setup),
         best_goodput=max(goodputs, key=lambda best: best.goodput_rps, default=None),
         best_under_slo=_fastest([level for level in trusted if level.slo_met], sweep.setup),
-        findings=(*curve_findings(trusted), *bottlenecks, *validity_findings(sweep)),
+        findings=(*curve_findings(levels), *bottlenecks, *validity_findings(sweep)),
     )
 
 

@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tokendyno.core.findings import Code, Finding
 from tokendyno.core.results import Point, Sweep
+from tokendyno.core.samples import Fault
 
 _LENGTH_TOLERANCE = 0.02
 _CACHED_TOLERANCE = 0.05
+_FULL_ENOUGH = 0.8  # three requests a stream keep 5/6 of them in flight, even through one queue
+_LIKELY_TEMPLATE_TOKENS = 64
 _CHANCE_CACHED_TOKENS = 2  # random prompts may share a first word
 
 Evidence = Callable[[Point, Sweep], str | None]
@@ -34,6 +37,7 @@ def validity_findings(sweep: Sweep) -> Iterator[Finding]:
         (Code.LENGTH_MISMATCH, _output_mismatch),
         (Code.CACHE_HITS, _cache_hits),
         (Code.FEW_SAMPLES, _few_samples),
+        (Code.LONG_DRAIN, _long_drain),
     ]
     for code, rule in rules:
         yield from _once_for_sweep(code, rule, sweep)
@@ -86,13 +90,27 @@ def _output_mismatch(point: Point, sweep: Sweep) -> str | None:
 def _cache_hits(point: Point, sweep: Sweep) -> str | None:
     if point.cached_tokens_total is None:
         return None
-    shared = (sweep.workload.template_tokens or 0) + sweep.workload.shared_prefix_tokens
+    template = sweep.workload.template_tokens
+    if template is None:
+        template = min(_LIKELY_TEMPLATE_TOKENS, point.input_tokens_total // point.completed // 2)
+    shared = template + sweep.workload.shared_prefix_tokens
     unexpected = point.cached_tokens_total - (shared + _CHANCE_CACHED_TOKENS) * point.completed
     if unexpected <= max(0, _CACHED_TOLERANCE * (point.input_tokens_total - shared * point.completed)):
         return None
     return (
         f"a prefix cache served {point.cached_tokens_total / point.input_tokens_total:.0%} of the input of a workload "
-        "meant to be cold, so TTFT is too low. Leave out --seed, or flush the server's cache."
+        "meant to be cold, so TTFT is too low. Flush the server's cache, or use a seed that it has not seen."
+    )
+
+
+def _long_drain(point: Point, _: Sweep) -> str | None:
+    if not point.trusted or point.mean_in_flight is None or point.mean_in_flight >= _FULL_ENOUGH * point.concurrency:
+        return None
+    stalled = any(failure.reason == Fault.TIMEOUT for failure in point.errors)
+    cause = "a stalled stream. Lower --timeout" if stalled else "its last requests. Send three or more a stream"
+    return (
+        f"only {point.mean_in_flight:.1f} requests were in flight on average, so throughput may be too low, and a dip "
+        f"or plateau there false. The point waited for {cause}."
     )
 
 
@@ -110,5 +128,5 @@ def _few_samples(point: Point, sweep: Sweep) -> str | None:
         return None
     return (
         f"{point.completed} requests are too few to show that {100 * share:g}% meet the SLO. "
-        f"Use --requests {needed} or more."
+        f"Use --min-requests {needed}."
     )

@@ -21,7 +21,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (bench, show, demo, sim):
+app.command(context_settings={"allow_extra_args": True})(bench)
+for command in (show, demo, sim):
     app.command()(command)
 
 

@@ -9,8 +9,8 @@ from tokendyno.cli.output import present
 
 
 def bench(
+    context: typer.Context,
     url: Annotated[str | None, typer.Argument(metavar="URL", help="The server, such as http://localhost:8000.")] = None,
-    folder: Annotated[str | None, typer.Argument(metavar="", hidden=True)] = None,
     model: Annotated[str | None, option("NAME", "Default: the one that the server lists.")] = None,
     endpoint: Annotated[str | None, option("chat|completions", "Default: chat.")] = None,
     profile: Annotated[
@@ -20,6 +20,7 @@ def bench(
         list[str] | None, option("N,..", "Levels, run in this order. Default: double from 1 to failures or a plateau.")
     ] = None,
     requests: Annotated[int | None, option("N", "Requests a point. Default: three a stream, and 8 or more.")] = None,
+    min_requests: Annotated[int | None, option("N", "Raise that 8, to have enough for a percentile.")] = None,
     duration: Annotated[str | None, option("TIME", "Send for this long at each point, then drain: 30s, 5m.")] = None,
     warmup: Annotated[
         int | None,
@@ -50,7 +51,8 @@ def bench(
     as_json: options.Json = False,
 ) -> None:
     """Sweep a server through levels of concurrency, and save the run."""
-    if folder and not resume:
+    folder = context.args[0] if context.args else None  # as in: bench URL --resume DIR
+    if len(context.args) > resume:
         raise typer.BadParameter("give one URL, and lists without spaces, as in --concurrency 1,8,64.")
     if resume and url and not (folder or out) and "://" not in url:
         url, folder = None, url
@@ -62,6 +64,7 @@ def bench(
             profile=profile,
             concurrency=concurrency,
             requests=requests,
+            min_requests=min_requests,
             duration=duration,
             warmup=warmup,
             repeats=repeats,

@@ -28,6 +28,8 @@ def present(produce: Callable[[], Results], as_json: bool) -> None:
         results, error, status = problem.results, str(problem), FAILED
     except Interrupted as problem:
         results, error, status = problem.results, str(problem), INTERRUPTED
+    except KeyboardInterrupt:
+        results, error, status = None, "Interrupted.", INTERRUPTED
     if as_json:
         _print_json(results, error)
     elif results:

@@ -15,6 +15,7 @@ class Code(StrEnum):
     LENGTH_MISMATCH = "length_mismatch"
     CACHE_HITS = "cache_hits"
     FEW_SAMPLES = "few_samples"
+    LONG_DRAIN = "long_drain"
     OVERLOAD = "overload"
     INCOMPLETE = "incomplete"
     KV_FULL = "kv_full"

@@ -75,6 +75,7 @@ class Point(Struct, frozen=True, kw_only=True):
     output_tps: float
     steady_output_tps: float | None = None
     request_rps: float
+    mean_in_flight: float | None = None
     user_tps: float | None = None
     goodput_rps: float | None = None
     ttft_ms: Stats = Stats()

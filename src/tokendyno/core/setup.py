@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from tokendyno.core.errors import InputError
-from tokendyno.core.secrets import is_secret_name
+from tokendyno.core.secrets import is_secret
 
 Fact = str | int | float | bool | None
 Setup = dict[str, Fact]
@@ -25,7 +25,7 @@ def parse_facts(given: Facts) -> Setup:
     given = [given] if isinstance(given, str) else given
     facts = dict(given) if isinstance(given, Mapping) else dict(map(_parse_fact, given))
     for key, value in facts.items():
-        if is_secret_name(key):
+        if is_secret(key, value):
             raise InputError(f"--set: '{key}' looks like a secret, and facts are stored. Leave it out or rename it.")
         if key in _NUMBERS and (isinstance(value, str | bool) or value is None or not 0 < value < math.inf):
             raise InputError(f"--set: {key} must be a number above zero, not '{value}'. Try {key}={_NUMBERS[key]}.")

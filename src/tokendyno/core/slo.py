@@ -34,6 +34,12 @@ def parse_slo(text: str, attainment: str | float = DEFAULT_ATTAINMENT) -> Slo:
     return Slo(limits, parse_share(attainment, "--attainment"))
 
 
+def optional_slo(text: str | None, attainment: str | float | None) -> Slo | None:
+    if text is None and attainment is not None:
+        raise InputError("--attainment needs --slo. Give both.")
+    return None if text is None else parse_slo(text, DEFAULT_ATTAINMENT if attainment is None else attainment)
+
+
 def _parse_limit(text: str) -> Limit:
     match = re.fullmatch(r"(?:([\w.]+):)?(\w+)<=?(.+)", squeeze(text))
     if not match:

@@ -44,7 +44,7 @@ def resume_run(options: Mapping[str, Any], path: Path | None, progress: Progress
     with closing(RunFolder(path)) as folder:
         run = read_run(path / RUN_FILE)
         settings = resumed_settings(run.settings, options)
-        if run.finished:
+        if run.finished and all(stored.summary.completed for sweep in run.sweeps for stored in sweep.points):
             progress.say(f"The run in {path} had already finished.")
             return _results(run, path)
         most_streams = raise_open_file_limit(settings.concurrency)

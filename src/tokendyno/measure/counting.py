@@ -30,20 +30,30 @@ class Counting:
     def text_tokens_for(self, input_tokens: int) -> int:
         return max(1, round((input_tokens - (self.template_tokens or 0)) / self.tokens_a_word))
 
-    def calibrate(self, asked: int, counted: int) -> str | None:
-        """Learns from the server's count of one prompt. Returns a note where that contradicts the tokenizer."""
-        written, expected = self.text_tokens_for(asked), self.template_tokens
-        added = counted - written
-        if 0 <= added <= (asked if self.tokenizer else _LONGEST_LIKELY_TEMPLATE):
-            self.template_tokens = added
-        elif not self.tokenizer and 0.8 < counted / written < 4:
-            self.tokens_a_word = counted / written
-        if self.tokenizer and expected is not None and abs(added - expected) > 1:
-            return (
+    def needs_second_count(self, written: int, counted: int) -> bool:
+        """Without a tokenizer, one count cannot tell a long template from words of several tokens."""
+        return not self.tokenizer and counted - written > _LONGEST_LIKELY_TEMPLATE
+
+    def calibrate(self, first: tuple[int, int], second: tuple[int, int] | None) -> list[str]:
+        """Learns from the tokens written in a prompt and the server's count of it. Returns notes on surprises."""
+        (written, counted), expected = first, self.template_tokens
+        if counted < 0.8 * written:
+            return [
+                f"The server counted {counted:,} tokens in a prompt of about {written:,}: it may be cutting prompts "
+                "short. Raise its context size, or use a shorter --profile."
+            ]
+        if second and second[0] < written:
+            slope = (counted - second[1]) / (written - second[0])
+            if slope < 0.5:
+                return []  # the count hardly depends on the prompt, so there is nothing to learn
+            self.tokens_a_word = slope
+        self.template_tokens = max(0, round(counted - self.tokens_a_word * written))
+        if self.tokenizer and expected is not None and abs(counted - written - expected) > 1:
+            return [
                 f"The tokenizer ({self.tokenizer.name}) counted {written + expected:,} tokens in a prompt, and the "
                 f"server {counted:,}. The server's count is the one reported. Is it the model's own tokenizer?"
-            )
-        return None
+            ]
+        return []
 
     def count_answers(self, samples: Sequence[Sample]) -> None:
         """Counts how many tokens arrived as text, and takes that for the output where the server gave no usage."""

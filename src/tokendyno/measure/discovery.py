@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tokendyno.core.errors import InputError, did_you_mean
+from tokendyno.core.secrets import scrub
 from tokendyno.core.setup import Fact, Setup
 from tokendyno.measure.advice import advice
 from tokendyno.measure.side_channel import Answer, SideChannel
@@ -106,7 +107,8 @@ def discover(channel: SideChannel, model: str | None) -> Server:
 def _only_model(models: Mapping[str, Any], listing: Answer, channel: SideChannel) -> str:
     where = f"{channel.url.origin}{channel.url.api_path}/models"
     if listing.status != 200:
-        reason, message = f"HTTP {listing.status}" if listing.status else "no answer", error_message(listing.body)
+        reason = f"HTTP {listing.status}" if listing.status else "no answer"
+        message = scrub(error_message(listing.body), channel.secrets)
         fix = advice(reason, message)
         if listing.status == 404:
             fix = "Check the URL's path; if the server has no such route, name the model with --model."

@@ -11,13 +11,13 @@ from tokendyno.analysis.objectives import judge
 from tokendyno.core.progress import Progress
 from tokendyno.core.quantities import Profile
 from tokendyno.core.results import Point
-from tokendyno.core.samples import Sample
+from tokendyno.core.samples import Fault, Sample
 from tokendyno.measure.server_gauges import server_load
 from tokendyno.measure.target import Batch, Target
 from tokendyno.wire.closed_loop import Outcome, Tally
 
 OUT_OF_TIME = "--max-time ran out"
-LOST_SERVER = "the server stopped accepting connections"
+LOST_SERVER = "the server stopped answering"
 
 
 def timestamp() -> str:
@@ -56,12 +56,22 @@ def measure_point(
         server=server_load(gauges),
         client_bound=bound is not None,
         client_bound_reason=bound,
-        incomplete_reason=_incomplete_reason(outcome, point, target),
+        incomplete_reason=_incomplete_reason(outcome, point, target, batch),
     )
+    if point.completed:
+        target.profiles_answered.add(profile)
     return judge(point, latencies(outcome.samples), settings.slo) if settings.slo else point, outcome.samples
 
 
-def _incomplete_reason(outcome: Outcome, point: Point, target: Target) -> str | None:
+def _incomplete_reason(outcome: Outcome, point: Point, target: Target, batch: Batch) -> str | None:
+    if outcome.out_of_time:
+        return OUT_OF_TIME
     if outcome.lost_server or (point.failed and not target.route.is_reachable()):
         return LOST_SERVER
-    return OUT_OF_TIME if outcome.out_of_time else None
+    if point.completed or batch.profile not in target.profiles_answered:
+        return None
+    # Nothing succeeded. Was that this level's load, or is the engine gone behind its open port?
+    if target.settings.warmup == 0:
+        return LOST_SERVER if all(failure.reason == Fault.TIMEOUT for failure in point.errors) else None
+    lone = target.send(Batch(batch.profile, 1, 1, [*batch.key, 1], warming_up=True))[0].samples
+    return LOST_SERVER if lone and lone[0].error and lone[0].status != 429 else None

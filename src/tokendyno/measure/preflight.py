@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager
 from msgspec.structs import replace
 
 from tokendyno.core.errors import InputError, RunError
-from tokendyno.core.progress import Progress
+from tokendyno.core.progress import Progress, Status
+from tokendyno.core.quantities import Profile
 from tokendyno.core.samples import Fault, Sample
-from tokendyno.core.secrets import scrub
 from tokendyno.core.setup import Setup, merge_setup, number_fact
 from tokendyno.measure.advice import advice
 from tokendyno.measure.counting import Counting, choose_counting
@@ -18,7 +18,7 @@ from tokendyno.measure.discovery import discover
 from tokendyno.measure.server_gauges import find_gauges
 from tokendyno.measure.settings import Settings
 from tokendyno.measure.side_channel import SideChannel
-from tokendyno.measure.target import Batch, Target, secrets_of
+from tokendyno.measure.target import Batch, Target
 from tokendyno.wire.dialects import Dialect
 from tokendyno.wire.route import find_route, proxy_from_environment, tls_context
 
@@ -39,11 +39,8 @@ def prepared_target(settings: Settings, seed: int, resumes: int, progress: Progr
     proxy = None if settings.no_proxy else proxy_from_environment(url)
     tls = tls_context(settings.ca_cert, settings.insecure) if url.scheme == "https" else None
     route = find_route(url, proxy, tls, settings.api_key, settings.headers)
-    with closing(SideChannel(route)) as channel:
-        try:
-            server = discover(channel, settings.model)
-        except InputError as error:
-            raise InputError(scrub(str(error), secrets_of(settings, route))) from None
+    with closing(SideChannel(route, settings.secrets)) as channel:
+        server = discover(channel, settings.model)
         notes = [*server.notes, *([f"Requests go through the proxy {proxy.origin}."] if proxy else [])]
         _check_context(settings, server.setup)
         dialect = Dialect(settings.endpoint, server.model, settings.extra_body)
@@ -65,7 +62,7 @@ def prepared_target(settings: Settings, seed: int, resumes: int, progress: Progr
         _check_room_for_text(settings, target.counting)
         if settings.warmup != 0:
             progress.say(f"Checking {server.model} at {url} with one request")
-            _calibrate(target, _first_success(target, resumes, progress))
+            _check_by_requests(target, resumes, progress)
         yield target
 
 
@@ -88,12 +85,42 @@ def _check_room_for_text(settings: Settings, counting: Counting) -> None:
         )
 
 
-def _first_success(target: Target, resumes: int, progress: Progress) -> Sample:
-    """Sends the longest prompt, for a short answer. Goes on without optional fields that the server refuses."""
-    tries = 0
+def _check_by_requests(target: Target, resumes: int, progress: Progress) -> None:
+    """One request, with the longest prompt. More follow only where it leaves a doubt."""
+    settings, counting = target.settings, target.counting
+
+    def written_and_counted(profile: Profile) -> tuple[int, int] | None:
+        check = _first_success(target, profile, resumes, progress)
+        counted = check.input_tokens if check.tokens_from == "usage" else None
+        return (counting.text_tokens_for(profile.input_tokens), counted) if counted else None
+
+    longest = max(settings.profiles)
+    if first := written_and_counted(longest):
+        half = longest._replace(input_tokens=longest.input_tokens // 2 + 1)
+        second = written_and_counted(half) if counting.needs_second_count(*first) else None
+        target.notes += counting.calibrate(first, second)
+        if (counting.template_tokens or 0) >= min(settings.profiles).input_tokens:
+            target.notes.append(
+                f"The server seems to add {counting.template_tokens} tokens to each prompt, which leaves no room in "
+                f"{min(settings.profiles)}. Use a longer --profile, or --endpoint completions."
+            )
+    largest = max(settings.profiles, key=sum)
+    # The first profile fails soon enough by itself.
+    if largest != settings.profiles[0] and not number_fact(target.setup, "context_length"):
+        batch = Batch(largest, 1, 1, key=[0, target.checks_sent, resumes], warming_up=True, hang_up_after_s=2)
+        target.checks_sent += 1
+        for sample in target.send(batch)[0].samples:
+            if sample.error and sample.status in (400, 413, 422):
+                fix = advice(sample.error, sample.error_message)
+                raise InputError(f"The server refuses the profile {largest}: {sample.error_message}. {fix}")
+
+
+def _first_success(target: Target, profile: Profile, resumes: int, progress: Progress) -> Sample:
+    """Asks for a short answer. Goes on without optional fields that the server refuses."""
+    tries, waiting = 0, Status(label="The check request", completed=0, failed=0)
     while True:
-        batch = Batch(max(target.settings.profiles), 1, 1, key=[0, target.checks_sent, resumes], warming_up=True)
-        samples = target.send(batch)[0].samples
+        batch = Batch(profile, 1, 1, key=[0, target.checks_sent, resumes], warming_up=True)
+        samples = target.send(batch, lambda _: progress.update(waiting))[0].samples
         target.checks_sent += 1
         if not samples:
             raise RunError("--max-time ran out before the server had answered one request. Allow more time.")
@@ -110,9 +137,3 @@ def _first_success(target: Target, resumes: int, progress: Progress) -> Sample:
             raise RunError(f"{failure} {advice(sample.error, message)}")
         else:
             progress.say(f"{failure} Trying again.")
-
-
-def _calibrate(target: Target, check: Sample) -> None:
-    if check.tokens_from == "usage" and check.input_tokens:
-        note = target.counting.calibrate(max(target.settings.profiles).input_tokens, check.input_tokens)
-        target.notes += [note] if note else []

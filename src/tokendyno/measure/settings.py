@@ -12,14 +12,13 @@ from tokendyno.core.errors import InputError
 from tokendyno.core.quantities import Profile, parse_profile, parse_seconds, split_list
 from tokendyno.core.secrets import HIDDEN, hide_secret_fields
 from tokendyno.core.setup import Setup, parse_facts
-from tokendyno.core.slo import DEFAULT_ATTAINMENT, Slo, parse_slo
+from tokendyno.core.slo import Slo, optional_slo
 from tokendyno.wire.route import ENDPOINT_PATHS, Url, parse_url
 
 _DEFAULTS: dict[str, Any] = {
     "profile": "1k1k",
     "repeats": 1,
     "timeout": 300,
-    "attainment": DEFAULT_ATTAINMENT,
     "shared_prefix": 0,
 }
 _FIELDS_SET_BY_US = ("model", "messages", "prompt", "stream", "n", "max_tokens", "max_completion_tokens")
@@ -37,6 +36,7 @@ class Settings:
     profiles: list[Profile]
     concurrency: list[int] | None
     requests: int | None
+    min_requests: int | None
     duration_s: float | None
     warmup: int | None
     repeats: int
@@ -57,7 +57,7 @@ class Settings:
 
     def requests_at(self, concurrency: int) -> int | None:
         """None where only the duration ends the point."""
-        return self.requests or (None if self.duration_s else max(8, 3 * concurrency))
+        return self.requests or (None if self.duration_s else max(self.min_requests or 8, 3 * concurrency))
 
     @property
     def secrets(self) -> list[str]:
@@ -75,6 +75,7 @@ class Settings:
             "profile": [str(profile) for profile in self.profiles],
             "concurrency": self.concurrency,
             "requests": self.requests,
+            "min_requests": self.min_requests,
             "duration": self.duration_s,
             "warmup": self.warmup,
             "repeats": self.repeats,
@@ -110,10 +111,11 @@ def parse_settings(options: Mapping[str, Any]) -> Settings:
         profiles=_distinct([parse_profile(text) for text in split_list(given["profile"])], "--profile"),
         concurrency=_levels(given["concurrency"]) if "concurrency" in given else None,
         requests=_whole(given, "requests", 1),
+        min_requests=_whole(given, "min_requests", 1),
         duration_s=_seconds(given, "duration"),
         warmup=_whole(given, "warmup", 0),
         repeats=_whole(given, "repeats", 1) or 1,
-        slo=parse_slo(given["slo"], given["attainment"]) if "slo" in given else None,
+        slo=optional_slo(given.get("slo"), given.get("attainment")),
         tokenizer=os.fspath(given["tokenizer"]) if "tokenizer" in given else None,
         timeout_s=parse_seconds(given["timeout"], "--timeout"),
         max_time_s=_seconds(given, "max_time"),
@@ -157,6 +159,8 @@ def _flag(name: str) -> str:
 
 
 def _check_together(settings: Settings) -> None:
+    if settings.min_requests and (settings.requests or settings.duration_s):
+        raise InputError("--min-requests raises the default count, so it goes with neither --requests nor --duration.")
     highest = max(settings.concurrency or [1])
     if settings.requests and settings.requests < highest:
         raise InputError(

@@ -25,8 +25,9 @@ class Answer(NamedTuple):
 
 
 class SideChannel:
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: Route, secrets: list[str]) -> None:
         self.url = route.url
+        self.secrets = secrets + (route.proxy.secrets if route.proxy else [])
         proxy = None
         if route.proxy:
             login = route.proxy.basic_auth

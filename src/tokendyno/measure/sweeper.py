@@ -92,7 +92,8 @@ class Sweeper:
             self._progress.say(f"{label}: {_outline(point)}{self._time_left(later)}")
         if point.incomplete_reason == LOST_SERVER:
             sweep.stop_reason = f"{LOST_SERVER} at concurrency {concurrency}"
-            raise RunError(f"At {label}, {LOST_SERVER}. Read its log, and start it again.")
+            cause = "; ".join(map(str, point.errors))
+            raise RunError(f"{label}: {LOST_SERVER}, with {cause}. Read its log, and start it again.")
         if point.incomplete_reason:
             raise _OutOfTime
         return point

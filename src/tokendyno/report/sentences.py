@@ -18,7 +18,7 @@ def title(sweep: Sweep) -> str:
 
 def conditions(sweep: Sweep) -> Iterator[str]:
     workload = sweep.workload
-    parts = [f"{workload.template_tokens} added by the server"] if workload.template_tokens else []
+    parts = [f"the server's template is {workload.template_tokens}"] if workload.template_tokens else []
     parts += [f"{workload.shared_prefix_tokens} shared"] if workload.shared_prefix_tokens else []
     line = f"{workload.input_tokens:,} tokens in{f' ({_and(parts)})' if parts else ''}, {workload.output_tokens:,} out"
     line += f"; {workload.endpoint} endpoint" if workload.endpoint else ""
@@ -56,7 +56,7 @@ def notes(sweep: Sweep) -> Iterator[str]:
     if any("estimate" in (point.tokens_from or "") for point in sweep.points):
         yield "The server sent no usage, so output tokens are estimated from events and words. Give --tokenizer."
     if reconnects := sum(point.reconnects for point in sweep.points):
-        yield f"{reconnects} requests were sent again on a new connection, because the server had closed the kept one."
+        yield f"Sent again on a new connection, since the server closed the kept one without a reply: {reconnects}."
 
 
 def _peak(sweep: Sweep, peak: Peak) -> str:

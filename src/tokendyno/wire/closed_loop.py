@@ -14,6 +14,8 @@ from tokendyno.wire.streams import Streams
 
 _TICK_NS = 50_000_000
 _OPEN_AHEAD_NS = 3_000_000_000
+_HUNG_AFTER_NS = 60_000_000_000
+_UNANSWERED = (Fault.CONNECT, Fault.TIMEOUT)
 _NEVER = 2**63
 
 
@@ -64,7 +66,8 @@ class _ClosedLoop:
         self._origin_ns = 0
         self._send_until_ns = _NEVER
         self._resting = 0
-        self._failed = self._events = self._refused_in_a_row = 0
+        self._failed = self._events = self._unanswered_in_a_row = 0
+        self._lost_server = False
 
     def run(self, on_tick: Callable[[Tally], None]) -> Outcome:
         streams, load = self.streams, self._load
@@ -88,17 +91,21 @@ class _ClosedLoop:
         self._samples.sort(key=lambda sample: sample.start_s)
         return Outcome(self._samples, streams.client_load(cpu_share), streams.in_flight > 0, self._lost_server)
 
-    @property
-    def _lost_server(self) -> bool:
-        return self._refused_in_a_row > self._load.concurrency + 2
-
     def _refill(self, due_ns: int) -> None:
         if due_ns < self._send_until_ns and not self._lost_server and (request := next(self._requests, None)):
             self.streams.start(request, due_ns)
 
+    def _watch_for_loss(self, exchange: Exchange, ended_ns: int) -> None:
+        """Stops sending once every slot has been refused, or has waited long for nothing."""
+        self._unanswered_in_a_row = self._unanswered_in_a_row + 1 if exchange.error in _UNANSWERED else 0
+        if exchange.error == Fault.CONNECT:
+            self._lost_server |= self._unanswered_in_a_row > self._load.concurrency + 2
+        elif self._unanswered_in_a_row >= self._load.concurrency:
+            self._lost_server |= ended_ns - exchange.sent_ns > _HUNG_AFTER_NS
+
     def _on_end(self, exchange: Exchange, ended_ns: int) -> None:
         load = self._load
-        self._refused_in_a_row = self._refused_in_a_row + 1 if exchange.error == Fault.CONNECT else 0
+        self._watch_for_loss(exchange, ended_ns)
         if exchange.error and load.duration_s:
             self._resting += 1  # until the next tick: with no count to end it, instant refusals would become a flood
         else:

@@ -20,14 +20,15 @@ class Exchange(Reply):
     """All times are monotonic nanoseconds."""
 
     __slots__ = (
-        "_last_byte_ns", "_last_token_ns", "_seen", "_stepped", "connect_ns", "due_ns", "lag_ns", "reconnects",
-        "request", "sent_ns",
+        "_last_byte_ns", "_last_token_ns", "_seen", "_stepped", "clock_running", "connect_ns", "lag_ns",
+        "reconnects", "request", "sent_ns",
     )  # fmt: skip
 
     def __init__(self, request: Request, due_ns: int) -> None:
         super().__init__(request.max_tokens)
         self.request = request
-        self.due_ns = self.sent_ns = self._last_byte_ns = self._last_token_ns = due_ns
+        self.sent_ns = self._last_byte_ns = self._last_token_ns = due_ns
+        self.clock_running = False  # since an earlier write
         self.lag_ns = 0
         self.connect_ns: int | None = None
         self.reconnects = 0
@@ -71,7 +72,7 @@ class Exchange(Reply):
         ttfv_ms = None if visible is None else int(times[visible]) / 1e6
         if textless := self._textless_token_stamps():
             times = np.sort(np.concatenate([times, since_write(textless)]))
-        usage = (None if self.error else self.usage) or Usage()
+        usage = self.usage or Usage()
         return Sample(
             start_s=(self.sent_ns - origin_ns) / 1e9,
             end_s=(ended_ns - origin_ns) / 1e9,
@@ -85,7 +86,7 @@ class Exchange(Reply):
             error_message=self.message,
             finish_reason=self.finish_reason,
             input_tokens=usage.prompt_tokens or self.request.input_tokens,
-            output_tokens=usage.completion_tokens,
+            output_tokens=None if self.error else usage.completion_tokens,
             tokens_from="usage" if usage.completion_tokens else None,
             cached_tokens=usage.cached,
             reasoning_tokens=usage.reasoning,

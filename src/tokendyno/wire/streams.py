@@ -17,6 +17,7 @@ from tokendyno.wire.route import Route
 _POLL_S, _POLL_NS = 0.005, 5_000_000  # short, so that a late return shows that this process was held up
 _CONNECT_TIMEOUT_NS = 30_000_000_000
 _STALE_WITHIN_NS = 2_000_000_000  # a pooled connection that closes later than this was not stale, but failed
+_PROMPT_CLOSE_NS = 25_000_000
 _DELAY_BUCKET_BITS = 14  # 16 microseconds
 
 
@@ -170,13 +171,16 @@ class Streams:
         self._reading[connection.fd] = connection, exchange
         exchange.connect_ns = None if connection.served else connection.connect_ns
         sealed = connection.seal(exchange.request.payload)
-        exchange.sent_ns = time.monotonic_ns()
+        if not exchange.clock_running:
+            exchange.sent_ns = time.monotonic_ns()
         if not connection.send(sealed):
             self._poller.modify(connection.fd, READ | WRITE)
 
     def _closed_by_server(self, connection: Connection, exchange: Exchange) -> None:
-        stale = connection.served and time.monotonic_ns() - exchange.sent_ns < _STALE_WITHIN_NS
-        if stale and not exchange.received:
+        waited_ns = time.monotonic_ns() - exchange.sent_ns
+        if connection.served and waited_ns < _STALE_WITHIN_NS and not exchange.received:
+            # After more than a few round trips the server may have dropped the request, so that time counts.
+            exchange.clock_running = waited_ns > _PROMPT_CLOSE_NS + 3 * (connection.connect_ns or 0)
             del self._reading[connection.fd]
             self._drop(connection.fd)
             exchange.reconnects += 1
