@@ -7,11 +7,15 @@ from tokendyno._version import __version__
 from tokendyno.core.errors import InputError, RunError, TokendynoError
 
 if TYPE_CHECKING:
-    from tokendyno.api import bench, load
+    from tokendyno.api import bench, compare, cost, export, load
+    from tokendyno.core.comparison import Comparison
+    from tokendyno.core.costs import Costs
     from tokendyno.core.findings import Finding
     from tokendyno.core.results import Point, Results, Sweep
 
 __all__ = [
+    "Comparison",
+    "Costs",
     "Finding",
     "InputError",
     "Point",
@@ -21,13 +25,17 @@ __all__ = [
     "TokendynoError",
     "__version__",
     "bench",
+    "compare",
+    "cost",
+    "export",
     "load",
 ]
 
 # Loaded on first use, so that the command line starts quickly.
 _MODULES = {
-    "bench": "api",
-    "load": "api",
+    **dict.fromkeys(["bench", "compare", "cost", "export", "load"], "api"),
+    "Comparison": "core.comparison",
+    "Costs": "core.costs",
     "Finding": "core.findings",
     **dict.fromkeys(["Point", "Results", "Sweep"], "core.results"),
 }

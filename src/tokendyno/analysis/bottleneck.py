@@ -1,5 +1,6 @@
 """What the server's own gauges say about why it stopped scaling."""
 
+import math
 from collections.abc import Sequence
 
 from tokendyno.core.findings import Code, Finding
@@ -13,7 +14,7 @@ _FULL_KV = 0.9
 def bottleneck_findings(points: Sequence[Point], request_limit: float | None) -> list[Finding]:
     """Each cause once, at the lowest level that shows it."""
     found: dict[Code, Finding] = {}
-    for point in sorted(points, key=lambda point: point.concurrency):
+    for point in sorted(points, key=lambda point: point.load.order):
         if point.trusted and (finding := _bottleneck(point, request_limit)):
             found.setdefault(finding.code, finding)
     return list(found.values())
@@ -25,7 +26,7 @@ def _bottleneck(point: Point, request_limit: float | None) -> Finding | None:
         return None
     running, kv_use = server.running_max, server.kv_use_max or 0.0
     at_limit = running >= request_limit if request_limit else (server.running_at_max_share or 0) >= 0.5
-    held_back = 0 < running < point.concurrency
+    held_back = 0 < running < (point.concurrency or math.inf)
     if held_back and (kv_use >= _FULL_KV or kv_use * (1 + 1 / running) > 1):  # no room for one more
         code = Code.KV_FULL
         cause = f"the KV cache was {kv_use:.0%} full. More memory, an FP8 cache or more GPUs would admit more."
@@ -39,5 +40,5 @@ def _bottleneck(point: Point, request_limit: float | None) -> Finding | None:
         code = Code.PREFILL_QUEUE
         cause = "it had room for them, so they waited for prefill. Shorter prompts or more prefill capacity would help."
     waiting = server.waiting_median or 0
-    message = f"At concurrency {point.concurrency} the server's queue held about {waiting:.0f}, and {cause}"
-    return Finding(code=code, concurrency=point.concurrency, message=message)
+    message = f"At {point.load} the server's queue held about {waiting:.0f}, and {cause}"
+    return point.load.finding(code, message)

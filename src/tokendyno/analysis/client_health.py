@@ -17,7 +17,7 @@ _HARMLESS_DELAY_MS = 5.0
 def client_bound_reason(point: Point, client: ClientLoad, samples: Sequence[Sample]) -> str | None:
     if point.ttft_ms.p50 is None or point.e2e_ms.mean is None:
         return None
-    if client.cpu_share > _BUSY_CPU_SHARE and point.duration_s > _SHORTEST_CPU_WINDOW_S:
+    if client.cpu_share > _BUSY_CPU_SHARE and (point.duration_s or 0) > _SHORTEST_CPU_WINDOW_S:
         return f"it used {client.cpu_share:.0%} of a core"
     lag_ms = point.lag_ms.mean or 0.0
     if lag_ms > max(_HARMLESS_LAG_MS, _BEND * point.e2e_ms.mean):

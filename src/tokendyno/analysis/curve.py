@@ -1,4 +1,4 @@
-"""Findings from the shape of throughput against concurrency."""
+"""Findings from the shape of throughput against load."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,22 +12,25 @@ _DIP = 0.25
 
 
 def curve_findings(levels: Sequence[Level]) -> list[Finding]:
-    """`levels` are lowest first. Of an untrusted one, only the failures count."""
-    failing = [finding for level in levels if not level.trusted for finding in _collapses([level], [])]
-    return _trusted_findings([level for level in levels if level.trusted]) + failing
+    """`levels` are lowest first. Streams form one curve, and so do the rates under each cap."""
+    curves: dict[object, list[Level]] = {}
+    failing: list[Finding] = []
+    for level in levels:
+        if level.trusted and level.output_tps.mean is not None and any(level.load):
+            curves.setdefault((level.concurrency,) if level.rate else None, []).append(level)
+        else:
+            failing += _collapses([level], [])  # only its failures count
+    return [finding for curve in curves.values() for finding in _findings_on(curve)] + failing
 
 
-def _trusted_findings(levels: Sequence[Level]) -> list[Finding]:
-    if not levels:
-        return []
+def _findings_on(levels: Sequence[Level]) -> list[Finding]:
     oscillation, dips = _oscillation(levels)
     collapses = list(_collapses(levels, dips))
-    collapsed = {finding.concurrency for finding in collapses}
-    sound = [level for level in levels if level.concurrency not in collapsed]
+    collapsed = {(finding.concurrency, finding.rate) for finding in collapses}
+    sound = [level for level in levels if level.load not in collapsed]
     peak = max(levels, key=lambda level: level.throughput)
     return [
-        *_saturation(sound, peak),
-        *(_peak_at_edge(levels, peak) if peak in sound else []),
+        *(list(_saturation(sound, peak)) or (_peak_at_edge(levels, peak) if peak in sound else [])),
         *_decline([level for level in sound if level not in dips], peak),
         *oscillation,
         *collapses,
@@ -37,32 +40,29 @@ def _trusted_findings(levels: Sequence[Level]) -> list[Finding]:
 def _saturation(sound: Sequence[Level], peak: Level) -> Iterator[Finding]:
     level = next((level for level in sound if level.throughput >= (1 - MARGIN) * peak.throughput), None)
     if level and level is not sound[-1]:
-        yield _finding(
+        yield level.load.finding(
             Code.SATURATION,
-            level,
-            f"Throughput saturates at concurrency {level.concurrency}: {_tps(level)} is within 5% of the peak. "
-            "More streams add latency and little else.",
+            f"Throughput saturates at {level.load}: {_tps(level)} is within 5% of the peak. "
+            "More load adds latency and little else.",
         )
 
 
 def _peak_at_edge(levels: Sequence[Level], peak: Level) -> Iterator[Finding]:
     if len(levels) > 1 and peak is levels[-1] and peak.throughput > (1 + MARGIN) * levels[-2].throughput:
-        yield _finding(
+        yield peak.load.finding(
             Code.PEAK_AT_EDGE,
-            peak,
-            f"Throughput was still rising at concurrency {peak.concurrency}, from {_tps(levels[-2])} to {_tps(peak)}, "
-            f"so the peak is a lower bound. Measure {2 * peak.concurrency} too.",
+            f"Throughput was still rising at {peak.load}, from {_tps(levels[-2])} to {_tps(peak)}, "
+            f"so the peak is a lower bound. Measure a higher load too.",
         )
 
 
 def _decline(steady: Sequence[Level], peak: Level) -> Iterator[Finding]:
     for level in steady:
-        if level.concurrency > peak.concurrency and level.throughput < (1 - MARGIN) * peak.throughput:
-            yield _finding(
+        if level.load.order > peak.load.order and level.throughput < (1 - MARGIN) * peak.throughput:
+            yield level.load.finding(
                 Code.DECLINE,
-                level,
                 f"Past the peak, throughput falls {1 - level.throughput / peak.throughput:.0%} to {_tps(level)} at "
-                f"concurrency {level.concurrency}. Keep the load at or below {peak.concurrency}.",
+                f"{level.load}. Keep the load at or below {peak.load.short}.",
             )
             return
 
@@ -77,12 +77,12 @@ def _oscillation(levels: Sequence[Level]) -> tuple[list[Finding], list[Level]]:
         if dip.throughput < floor and recovery:
             deepest = min(level.throughput for level in levels[index : levels.index(recovery)])
             message = (
-                f"Throughput falls from {_tps(best)} to {_tps(dip)} at concurrency {dip.concurrency}, and is back "
-                f"at {_tps(recovery)} at {recovery.concurrency}. Repeat these levels, and look at the engine's "
+                f"Throughput falls from {_tps(best)} to {_tps(dip)} at {dip.load}, and is back "
+                f"at {_tps(recovery)} at {recovery.load.short}. Repeat these levels, and look at the engine's "
                 "batch sizes and preemptions."
             )
             dips = [level for level in levels[index:] if deepest / 2 <= level.throughput < floor]
-            return [_finding(Code.OSCILLATION, dip, message)], dips
+            return [dip.load.finding(Code.OSCILLATION, message)], dips
     return [], []
 
 
@@ -90,17 +90,13 @@ def _collapses(levels: Sequence[Level], dips: Sequence[Level]) -> Iterator[Findi
     for index, level in enumerate(levels):
         best = max(levels[: index + 1], key=lambda level: level.throughput)
         if level.failed_share > FAILURE_LIMIT:
-            evidence = f"{level.failed} of {level.completed + level.failed} requests failed"
+            evidence = f"{level.failed} of {(level.completed or 0) + (level.failed or 0)} requests failed"
         elif level.throughput < best.throughput / 2 and level not in dips:
-            evidence = f"throughput fell to {_tps(level)}, from {_tps(best)} at {best.concurrency}"
+            evidence = f"throughput fell to {_tps(level)}, from {_tps(best)} at {best.load.short}"
         else:
             continue
-        message = f"At concurrency {level.concurrency}, {evidence}. Read the server's log before running at this load."
-        yield _finding(Code.COLLAPSE, level, message)
-
-
-def _finding(code: Code, level: Level, message: str) -> Finding:
-    return Finding(code=code, concurrency=level.concurrency, message=message)
+        message = f"At {level.load}, {evidence}. Read the server's log before running at this load."
+        yield level.load.finding(Code.COLLAPSE, message)
 
 
 def _tps(level: Level) -> str:

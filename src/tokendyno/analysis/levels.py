@@ -2,16 +2,38 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from statistics import fmean, stdev
+from statistics import fmean
 
-from tokendyno.core.results import Estimate, Level, Point
+from tokendyno.core.results import Estimate, Level, Load, Point
 
 
 def levels_of(points: Sequence[Point], gpus: float | None) -> tuple[Level, ...]:
-    return tuple(
-        _level([point for point in points if point.concurrency == concurrency], gpus)
-        for concurrency in sorted({point.concurrency for point in points})
-    )
+    return tuple(_level(repeats, gpus) for repeats in points_by_load(points).values())
+
+
+def points_by_load(points: Sequence[Point]) -> dict[Load, list[Point]]:
+    """Lowest load first. Untrusted points are left out of a level that has others."""
+    by_load: dict[Load, list[Point]] = {}
+    for point in sorted(points, key=lambda point: point.load.order):
+        by_load.setdefault(point.load, []).append(point)
+    return {load: [point for point in repeats if point.trusted] or repeats for load, repeats in by_load.items()}
+
+
+def t_quantile(degrees_of_freedom: int, share: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees_of_freedom, share))
+
+
+def total(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
+
+
+def variance(values: Sequence[float]) -> float:
+    """Of a sample. The standard library's is exact, and a hundred times slower."""
+    mean = fmean(values)
+    return math.fsum((value - mean) ** 2 for value in values) / (len(values) - 1)
 
 
 def estimate(values: Iterable[float | None]) -> Estimate:
@@ -19,23 +41,21 @@ def estimate(values: Iterable[float | None]) -> Estimate:
     known = [value for value in values if value is not None]
     if len(known) < 2:
         return Estimate(*known)
-    from scipy.special import stdtrit
-
     mean = fmean(known)
-    half_width = float(stdtrit(len(known) - 1, 0.975)) * stdev(known) / math.sqrt(len(known))
+    half_width = t_quantile(len(known) - 1, 0.975) * math.sqrt(variance(known) / len(known))
     return Estimate(mean, mean - half_width, mean + half_width)
 
 
-def _level(repeats: list[Point], gpus: float | None) -> Level:
-    points = [point for point in repeats if point.trusted] or repeats
+def _level(points: list[Point], gpus: float | None) -> Level:
     output_tps = estimate(point.output_tps for point in points)
     verdicts = [point.slo_met for point in points]
     return Level(
         concurrency=points[0].concurrency,
+        rate=points[0].rate,
         repeats=len(points),
         trusted=points[0].trusted,
-        completed=sum(point.completed for point in points),
-        failed=sum(point.failed for point in points),
+        completed=total(point.completed for point in points),
+        failed=total(point.failed for point in points),
         slo_met=None if None in verdicts or not points[0].trusted else all(verdicts),
         output_tps=output_tps,
         output_tps_per_gpu=output_tps.mean / gpus if gpus and output_tps.mean is not None else None,

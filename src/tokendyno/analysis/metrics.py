@@ -1,19 +1,20 @@
 """From the samples of one point to its figures."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from tokendyno.analysis.levels import total
 from tokendyno.core.results import Failures, Point, Stats
-from tokendyno.core.samples import LATENCY_COLUMNS, Floats, Latencies, Sample
+from tokendyno.core.samples import LATENCY_COLUMNS, Floats, Latencies, Sample, floats
 
 
 def summarise(samples: Sequence[Sample], concurrency: int) -> Point:
     """Failed requests count in `failed` and in the duration, and in nothing else."""
     completed = [sample for sample in samples if not sample.error]
     duration_s = max(s.end_s for s in samples) - min(s.start_s for s in samples) if samples else 0.0
-    output_tokens = _total(sample.output_tokens for sample in completed) or 0
+    output_tokens = total(sample.output_tokens for sample in completed) or 0
     by_metric = latencies(samples)
     tpot = stats(by_metric["tpot"])
     return Point(
@@ -21,7 +22,7 @@ def summarise(samples: Sequence[Sample], concurrency: int) -> Point:
         completed=len(completed),
         failed=len(samples) - len(completed),
         duration_s=duration_s,
-        input_tokens_total=_total(sample.input_tokens for sample in completed) or 0,
+        input_tokens_total=total(sample.input_tokens for sample in completed) or 0,
         output_tokens_total=output_tokens,
         output_tps=output_tokens / duration_s if completed else 0.0,
         steady_output_tps=_steady_output_tps(completed, last_write_s=max((s.start_s for s in samples), default=0)),
@@ -33,12 +34,12 @@ def summarise(samples: Sequence[Sample], concurrency: int) -> Point:
         tpot_ms=tpot,
         itl_ms=stats(np.concatenate([np.empty(0), *(np.diff(sample.token_ms) for sample in completed)])),
         e2e_ms=stats(by_metric["e2e"]),
-        lag_ms=stats(_floats(sample.lag_ms for sample in samples)),
-        connect_ms=stats(_floats(sample.connect_ms for sample in samples)),
+        lag_ms=stats(floats(sample.lag_ms for sample in samples)),
+        connect_ms=stats(floats(sample.connect_ms for sample in samples)),
         tokens_from="+".join(sorted({sample.tokens_from for sample in completed if sample.tokens_from})) or None,
-        text_tokens_total=_total(sample.text_tokens for sample in completed),
-        cached_tokens_total=_total(sample.cached_tokens for sample in completed),
-        reasoning_tokens_total=_total(sample.reasoning_tokens for sample in completed),
+        text_tokens_total=total(sample.text_tokens for sample in completed),
+        cached_tokens_total=total(sample.cached_tokens for sample in completed),
+        reasoning_tokens_total=total(sample.reasoning_tokens for sample in completed),
         errors=failures(samples),
         reconnects=sum(sample.reconnects for sample in samples),
     )
@@ -46,7 +47,7 @@ def summarise(samples: Sequence[Sample], concurrency: int) -> Point:
 
 def latencies(samples: Sequence[Sample]) -> Latencies:
     completed = [sample for sample in samples if not sample.error]
-    return {metric: _floats(getattr(s, column) for s in completed) for metric, column in LATENCY_COLUMNS.items()}
+    return {metric: floats(getattr(s, column) for s in completed) for metric, column in LATENCY_COLUMNS.items()}
 
 
 def stats(values: Floats) -> Stats:
@@ -78,12 +79,3 @@ def _steady_output_tps(completed: Sequence[Sample], last_write_s: float) -> floa
     if last_write_s - from_s < min(sample.end_s - sample.start_s for sample in completed) / 2:
         return None
     return sum(tokens_between(sample, from_s, last_write_s) for sample in completed) / (last_write_s - from_s)
-
-
-def _floats(values: Iterable[float | None]) -> Floats:
-    return np.array(list(values), dtype=np.float64)
-
-
-def _total(counts: Iterable[int | None]) -> int | None:
-    known = [count for count in counts if count is not None]
-    return sum(known) if known else None

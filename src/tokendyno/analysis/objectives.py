@@ -1,8 +1,6 @@
 """Holds a point against an SLO."""
 
-import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from tokendyno.core.results import LimitCheck, Point
 from tokendyno.core.samples import Latencies
@@ -12,34 +10,45 @@ from tokendyno.core.slo import Limit, Slo
 _MET_WHEN_ABSENT = ("tpot", "itl")
 
 
-def judge(point: Point, latencies: Latencies, slo: Slo) -> Point:
-    sent = max(1, point.completed + point.failed)
-    good = np.ones(point.completed, dtype=bool)
+def judge(point: Point, latencies: Latencies | None, slo: Slo) -> Point:
+    if latencies is None or any(limit.metric not in latencies for limit in slo.limits):
+        return _judge_by_summary(point, slo)
+    import numpy as np
+
+    good = np.ones(len(latencies["ttft"]), dtype=bool)
+    sent = max(1, len(good) + (point.failed or 0))
     checks = []
     for limit in slo.limits:
         if limit.statistic:
             checks.append(_check_statistic(point, limit, limit.statistic))
         else:
-            within = _within(latencies, limit)
+            values = latencies[limit.metric]
+            within = (values <= limit.ms) | (np.isnan(values) & (limit.metric in _MET_WHEN_ABSENT))
             good &= within
             share = int(within.sum()) / sent
             checks.append(LimitCheck(str(limit), share >= slo.attainment, share_within=share))
     good_requests = int(good.sum())
-    has_goodput = point.duration_s > 0 and any(not limit.statistic for limit in slo.limits)
+    has_goodput = any(not limit.statistic for limit in slo.limits)
     return replace(
         point,
-        goodput_rps=good_requests / point.duration_s if has_goodput else None,
+        goodput_rps=good_requests / point.duration_s if has_goodput and point.duration_s else None,
         slo_met=good_requests / sent >= slo.attainment and all(check.met for check in checks),
         slo_checks=tuple(checks),
     )
 
 
-def _within(latencies: Latencies, limit: Limit) -> NDArray[np.bool_]:
-    values = latencies[limit.metric]
-    return (values <= limit.ms) | (np.isnan(values) & (limit.metric in _MET_WHEN_ABSENT))
+def _judge_by_summary(point: Point, slo: Slo) -> Point:
+    """The p99 stands in for each request. Goodput cannot be derived, so a recorded one stays as it is."""
+    checks = []
+    for limit in slo.limits:
+        value = getattr(point.latency(limit.metric), limit.statistic or "p99")
+        checks.append(LimitCheck(str(limit), None if value is None else value <= limit.ms, value_ms=value))
+    verdicts = [1 - point.failed_share >= slo.attainment and point.completed != 0, *(check.met for check in checks)]
+    met = False if False in verdicts else None if None in verdicts else True
+    return replace(point, slo_met=met, slo_checks=tuple(checks))
 
 
 def _check_statistic(point: Point, limit: Limit, statistic: str) -> LimitCheck:
     value = getattr(point.latency(limit.metric), statistic)
-    met = limit.metric in _MET_WHEN_ABSENT and point.completed > 0 if value is None else value <= limit.ms
+    met = limit.metric in _MET_WHEN_ABSENT and bool(point.completed) if value is None else value <= limit.ms
     return LimitCheck(str(limit), met, value_ms=value)

@@ -1,6 +1,8 @@
 """Works out everything that follows from a sweep's points."""
 
-from collections.abc import Sequence
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -8,14 +10,19 @@ from tokendyno.analysis.bottleneck import bottleneck_findings
 from tokendyno.analysis.curve import curve_findings
 from tokendyno.analysis.levels import levels_of
 from tokendyno.analysis.validity import validity_findings
-from tokendyno.core.results import BestGoodput, Level, Peak, Sweep
+from tokendyno.core.results import BestGoodput, Level, Load, Peak, Point, Sweep
 from tokendyno.core.setup import Setup, number_fact
 
 
 def analyse(sweep: Sweep) -> Sweep:
-    levels = levels_of(sweep.points, number_fact(sweep.setup, "gpus"))
+    gpus = number_fact(sweep.setup, "gpus")
+    levels = levels_of(sweep.points, gpus)
     trusted = [level for level in levels if level.trusted]
-    goodputs = [BestGoodput(level.concurrency, level.goodput_rps.mean) for level in trusted if level.goodput_rps.mean]
+    goodputs = [
+        BestGoodput(**level.load._asdict(), goodput_rps=rps, goodput_rps_per_gpu=gpus and rps / gpus)
+        for level in trusted
+        if (rps := level.goodput_rps.mean)
+    ]
     bottlenecks = bottleneck_findings(sweep.points, number_fact(sweep.setup, "max_running_requests"))
     return replace(
         sweep,
@@ -32,5 +39,27 @@ def _fastest(levels: Sequence[Level], setup: Setup) -> Peak | None:
     if not best or not best.throughput:
         return None
     active_params_b = number_fact(setup, "active_params_b")
-    per_active_b = best.throughput / active_params_b if active_params_b else None
-    return Peak(best.concurrency, best.throughput, best.output_tps_per_gpu, per_active_b)
+    return Peak(
+        **best.load._asdict(),
+        output_tps=best.throughput,
+        output_tps_per_gpu=best.output_tps_per_gpu,
+        output_tps_per_active_b=active_params_b and best.throughput / active_params_b,
+    )
+
+
+def numbered(points: Iterable[Point]) -> tuple[Point, ...]:
+    """Points from several files or runs, lowest load first, with the repeats of each level counted from 1."""
+    seen: Counter[Load] = Counter()
+    ordered = []
+    for point in sorted(points, key=lambda point: point.load.order):
+        seen[point.load] += 1
+        ordered.append(replace(point, repeat=seen[point.load]))
+    return tuple(ordered)
+
+
+def common_source(sweeps: Iterable[Sweep]) -> str:
+    sources = sorted({sweep.source or "" for sweep in sweeps}) or [""]
+    try:
+        return os.path.commonpath(sources) or "."
+    except ValueError:  # some are absolute and some are not
+        return sources[0]

@@ -1,16 +1,17 @@
 """Findings on how far the figures of a sweep can be trusted."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from tokendyno.core.findings import Code, Finding
-from tokendyno.core.results import Point, Sweep
+from tokendyno.core.results import OWN_TOOL, Point, Sweep
 from tokendyno.core.samples import Fault
 
 _LENGTH_TOLERANCE = 0.02
 _CACHED_TOLERANCE = 0.05
 _FULL_ENOUGH = 0.8  # three requests a stream keep 5/6 of them in flight, even through one queue
 _LIKELY_TEMPLATE_TOKENS = 64
+_OVERLOAD_LAG_MS = 1000
 _CHANCE_CACHED_TOKENS = 2  # random prompts may share a first word
 
 Evidence = Callable[[Point, Sweep], str | None]
@@ -18,24 +19,25 @@ Evidence = Callable[[Point, Sweep], str | None]
 
 def validity_findings(sweep: Sweep) -> Iterator[Finding]:
     for point in sweep.points:
-        where = f"At concurrency {point.concurrency}" + (f" (repeat {point.repeat})" if point.repeat > 1 else "")
+        where = f"At {point.load}" + (f" (repeat {point.repeat})" if point.repeat > 1 else "")
         if point.client_bound:
             message = (
                 f"{where} the client was the limit: {point.client_bound_reason}. The point is left out of peaks and "
                 "verdicts. Give the client an idle core, or a faster one."
             )
-            yield Finding(code=Code.CLIENT_BOUND, concurrency=point.concurrency, message=message)
+            yield point.load.finding(Code.CLIENT_BOUND, message)
         if point.incomplete_reason:
             message = (
                 f"{where} the point is incomplete: {point.incomplete_reason}. It is left out of peaks and verdicts. "
                 "--resume measures it again."
             )
-            yield Finding(code=Code.INCOMPLETE, concurrency=point.concurrency, message=message)
+            yield point.load.finding(Code.INCOMPLETE, message)
     rules: list[tuple[Code, Evidence]] = [
         (Code.HIDDEN_REASONING, _hidden_reasoning),
         (Code.LENGTH_MISMATCH, _input_mismatch),
         (Code.LENGTH_MISMATCH, _output_mismatch),
         (Code.CACHE_HITS, _cache_hits),
+        (Code.OVERLOAD, _overload),
         (Code.FEW_SAMPLES, _few_samples),
         (Code.LONG_DRAIN, _long_drain),
     ]
@@ -45,19 +47,33 @@ def validity_findings(sweep: Sweep) -> Iterator[Finding]:
 
 def _once_for_sweep(code: Code, rule: Evidence, sweep: Sweep) -> Iterator[Finding]:
     """These tend to hold at every level, so the first gives the evidence and the others are only named."""
-    found = [(point.concurrency, text) for point in sweep.points if point.completed and (text := rule(point, sweep))]
+    found = [(point.load, text) for point in sweep.points if point.completed and (text := rule(point, sweep))]
     if found:
         first, evidence = found[0]
-        others = sorted({concurrency for concurrency, _ in found} - {first})
-        yield Finding(code=code, concurrency=first, message=f"At concurrency {first}{_also(others)}, {evidence}")
+        others = sorted({load for load, _ in found} - {first}, key=lambda load: load.order)
+        also = f" (also at {', '.join(load.short for load in others)})" if others else ""
+        yield first.finding(code, f"At {first}{also}, {evidence}")
 
 
-def _also(levels: Sequence[int]) -> str:
-    return f" (also at {', '.join(map(str, levels))})" if levels else ""
+def _mean_unless_as_asked(total: int | None, asked: int | None, point: Point, sweep: Sweep) -> float | None:
+    if sweep.workload.lengths != "fixed" or total is None or not asked or not point.completed:
+        return None
+    return None if abs(total / point.completed - asked) <= _LENGTH_TOLERANCE * asked else total / point.completed
+
+
+def _overload(point: Point, _: Sweep) -> str | None:
+    if not point.rate or (point.lag_ms.mean or 0) < _OVERLOAD_LAG_MS:
+        return None
+    return (
+        f"requests left {(point.lag_ms.mean or 0) / 1000:.1f} s late on average, so the rate was not held, and the "
+        "latencies leave that wait out. Lower the rate."
+    )
 
 
 def _hidden_reasoning(point: Point, _: Sweep) -> str | None:
-    if point.text_tokens_total is None or 2 * point.text_tokens_total >= point.output_tokens_total:
+    if point.text_tokens_total is None or not point.output_tokens_total:
+        return None
+    if 2 * point.text_tokens_total >= point.output_tokens_total:
         return None
     return (
         f"only {point.text_tokens_total / point.output_tokens_total:.0%} of the billed tokens arrived as text, so TTFT "
@@ -67,8 +83,8 @@ def _hidden_reasoning(point: Point, _: Sweep) -> str | None:
 
 
 def _input_mismatch(point: Point, sweep: Sweep) -> str | None:
-    seen, asked = point.input_tokens_total / point.completed, sweep.workload.input_tokens
-    if abs(seen - asked) <= _LENGTH_TOLERANCE * asked:
+    asked = sweep.workload.input_tokens
+    if (seen := _mean_unless_as_asked(point.input_tokens_total, asked, point, sweep)) is None:
         return None
     return (
         f"the server counted {seen:,.1f} input tokens a request, where {asked:,} were asked. "
@@ -77,8 +93,8 @@ def _input_mismatch(point: Point, sweep: Sweep) -> str | None:
 
 
 def _output_mismatch(point: Point, sweep: Sweep) -> str | None:
-    seen, asked = point.output_tokens_total / point.completed, sweep.workload.output_tokens
-    if abs(seen - asked) <= _LENGTH_TOLERANCE * asked:
+    asked = sweep.workload.output_tokens
+    if not asked or (seen := _mean_unless_as_asked(point.output_tokens_total, asked, point, sweep)) is None:
         return None
     cause = "does not force the length (ignore_eos)" if seen < asked else "does not keep to max_tokens"
     return (
@@ -88,7 +104,7 @@ def _output_mismatch(point: Point, sweep: Sweep) -> str | None:
 
 
 def _cache_hits(point: Point, sweep: Sweep) -> str | None:
-    if point.cached_tokens_total is None:
+    if point.cached_tokens_total is None or not point.input_tokens_total or not point.completed:
         return None
     template = sweep.workload.template_tokens
     if template is None:
@@ -104,7 +120,9 @@ def _cache_hits(point: Point, sweep: Sweep) -> str | None:
 
 
 def _long_drain(point: Point, _: Sweep) -> str | None:
-    if not point.trusted or point.mean_in_flight is None or point.mean_in_flight >= _FULL_ENOUGH * point.concurrency:
+    if not (point.trusted and point.mean_in_flight and point.concurrency):
+        return None
+    if point.mean_in_flight >= _FULL_ENOUGH * point.concurrency:
         return None
     stalled = any(failure.reason == Fault.TIMEOUT for failure in point.errors)
     cause = "a stalled stream. Lower --timeout" if stalled else "its last requests. Send three or more a stream"
@@ -124,9 +142,8 @@ def _few_samples(point: Point, sweep: Sweep) -> str | None:
     ]
     share = max((share for share in shares if share < 1), default=0)
     needed = math.ceil(round(1 / (1 - share), 6))  # so that at least one request lies beyond the percentile
-    if point.completed >= needed:
+    if (point.completed or 0) >= needed:
         return None
-    return (
-        f"{point.completed} requests are too few to show that {100 * share:g}% meet the SLO. "
-        f"Use --min-requests {needed}."
+    return f"{point.completed} requests are too few to show that {100 * share:g}% meet the SLO. " + (
+        f"Use --min-requests {needed}." if sweep.tool == OWN_TOOL else f"Measure {needed} or more."
     )

@@ -5,7 +5,7 @@ import typer
 import tokendyno
 from tokendyno.cli import options
 from tokendyno.cli.options import option
-from tokendyno.cli.output import present
+from tokendyno.cli.output import present_run
 
 
 def bench(
@@ -56,7 +56,7 @@ def bench(
         raise typer.BadParameter("give one URL, and lists without spaces, as in --concurrency 1,8,64.")
     if resume and url and not (folder or out) and "://" not in url:
         url, folder = None, url
-    present(
+    present_run(
         lambda: tokendyno.bench(
             url,
             model=model,

@@ -1,6 +1,6 @@
 import tokendyno
 from tokendyno.cli import options
-from tokendyno.cli.output import present
+from tokendyno.cli.output import present_run
 
 
 def demo(out: options.Out = None, as_json: options.Json = False) -> None:
@@ -23,4 +23,4 @@ def demo(out: options.Out = None, as_json: options.Json = False) -> None:
                 progress=True,
             )
 
-    present(run, as_json)
+    present_run(run, as_json)

@@ -1,8 +1,10 @@
-"""Options that several commands share."""
+"""Options that several commands share, and the results that they select."""
 
 from typing import Annotated, Any
 
 import typer
+
+import tokendyno
 
 
 def option(metavar: str, text: str, *names: str) -> Any:
@@ -22,3 +24,33 @@ Facts = Annotated[
     list[str] | None,
     option("KEY=VALUE", "A fact about the setup, such as gpus=8 or active_params_b=37. Repeatable.", "--set"),
 ]
+FactsFile = Annotated[str | None, option("FILE", "A TOML file of path globs, each with its facts.", "--facts")]
+NamePattern = Annotated[
+    list[str] | None,
+    option("PATTERN", "Take facts from paths, as in '{engine}_tp{tp}_'. Repeatable.", "--name-pattern"),
+]
+Where = Annotated[
+    list[str] | None, option("KEY=VALUE", "Keep only these results; * matches any text, != leaves out.", "--where")
+]
+Paths = Annotated[list[str], typer.Argument(metavar="PATH..", help="Run folders, result files, or folders of them.")]
+Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown, as for a pull request.")]
+
+
+def load(
+    paths: list[str],
+    facts: list[str] | None,
+    facts_file: str | None,
+    name_pattern: list[str] | None,
+    where: list[str] | None,
+    slo: list[str] | None = None,
+    attainment: str | None = None,
+) -> "tokendyno.Results":
+    return tokendyno.load(
+        *paths,
+        slo=",".join(slo) if slo else None,
+        attainment=attainment,
+        facts=facts or (),
+        facts_file=facts_file,
+        name_pattern=name_pattern or (),
+        where=where or (),
+    )

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 
@@ -13,43 +15,65 @@ from tokendyno.report.text import printable
 
 if TYPE_CHECKING:
     from tokendyno.core.results import Results
+    from tokendyno.report.document import Block
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
-def present(produce: Callable[[], Results], as_json: bool) -> None:
-    """Whatever was measured is printed, also when the command fails."""
-    results: Results | None
+@contextmanager
+def reporting_errors(as_json: bool = False, empty: str = "sweeps") -> Iterator[None]:
+    """For a failure that leaves nothing to show. `empty` is the list that the command's JSON always has."""
     try:
-        results, error, status = produce(), None, 0
-    except InputError as problem:
-        results, error, status = None, str(problem), BAD_INPUT
-    except RunError as problem:
-        results, error, status = problem.results, str(problem), FAILED
-    except Interrupted as problem:
-        results, error, status = problem.results, str(problem), INTERRUPTED
-    except KeyboardInterrupt:
-        results, error, status = None, "Interrupted.", INTERRUPTED
+        yield
+    except (InputError, RunError, KeyboardInterrupt) as problem:
+        message = str(problem) or "Interrupted."
+        if as_json:
+            print_json({empty: []}, message)
+        exit_with(message, _status(problem))
+
+
+def present_run(run: Callable[[], Results], as_json: bool) -> None:
+    """Whatever was measured is printed, also when the run fails."""
+    problem: RunError | Interrupted | None = None
+    with reporting_errors(as_json):
+        try:
+            results = run()
+        except (RunError, Interrupted) as error:
+            if not error.results:
+                raise
+            results, problem = error.results, error
     if as_json:
-        _print_json(results, error)
-    elif results:
-        from tokendyno.report.terminal import print_sweeps
+        print_json(results.to_dict(), str(problem) if problem else None)
+    else:
+        from tokendyno.report.results_view import results_blocks
 
-        print_sweeps(results.sweeps)
-        if results.folder and not error:
+        print_document(results_blocks(results, detail=True))
+        if not problem:
             print(f"\nSaved in {printable(results.folder)}")
-    if error:
-        exit_with(error, status)
+    if problem:
+        exit_with(str(problem), _status(problem))
 
 
-def exit_with(message: str, status: int) -> None:
+def print_json(document: dict[str, Any], error: str | None = None) -> None:
+    print(json.dumps(document | {"error": error}, indent=1, allow_nan=False))
+
+
+def print_document(blocks: Iterable[Block], as_markdown: bool = False) -> None:
+    if as_markdown:
+        from tokendyno.report.markdown import to_markdown
+
+        print(to_markdown(blocks), end="")
+    else:
+        from tokendyno.report.terminal import print_blocks
+
+        print_blocks(blocks)
+
+
+def exit_with(message: str, status: int) -> NoReturn:
     sys.stdout.flush()
     print(printable(message if status == INTERRUPTED else f"Error: {message}"), file=sys.stderr)
     raise typer.Exit(status)
 
 
-def _print_json(results: Results | None, error: str | None) -> None:
-    import json
-
-    document = results.to_dict() if results else {"sweeps": [], "folder": None}
-    print(json.dumps(document | {"error": error}, indent=1, allow_nan=False))
+def _status(problem: BaseException) -> int:
+    return BAD_INPUT if isinstance(problem, InputError) else FAILED if isinstance(problem, RunError) else INTERRUPTED

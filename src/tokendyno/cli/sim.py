@@ -3,8 +3,7 @@ from typing import Annotated
 import typer
 
 from tokendyno.cli.options import option
-from tokendyno.cli.output import BAD_INPUT, exit_with
-from tokendyno.core.errors import InputError
+from tokendyno.cli.output import reporting_errors
 
 
 def sim(
@@ -29,7 +28,7 @@ def sim(
     def announce(bound_port: int) -> None:
         print(f"Simulated engine at http://{f'[{host}]' if ':' in host else host}:{bound_port}", flush=True)
 
-    try:
+    with reporting_errors():
         config = SimConfig(
             speed=speed,
             max_batch=max_batch,
@@ -41,5 +40,3 @@ def sim(
             seed=seed,
         )
         serve(config, host, port, announce, until_eof)
-    except InputError as error:
-        exit_with(str(error), BAD_INPUT)

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class Code(StrEnum):
-    """Everything that a sweep can be found to show. docs/metrics.md gives the rule for each."""
+    """Everything that a sweep or a comparison can be found to show. The manual gives the rule for each."""
 
     SATURATION = "saturation"
     PEAK_AT_EDGE = "peak_at_edge"
@@ -22,6 +22,11 @@ class Code(StrEnum):
     REQUEST_LIMIT = "request_limit"
     PREFILL_QUEUE = "prefill_queue"
     CLIENT_BOUND = "client_bound"
+    # Of a comparison:
+    CONFOUNDED = "confounded"
+    ONE_LEVEL_ONLY = "one_level_only"
+    NOISE_UNKNOWN = "noise_unknown"
+    NOT_COMPARABLE = "not_comparable"
 
 
 # These describe the server. The others are warnings about the server or the figures.

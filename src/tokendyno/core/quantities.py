@@ -61,9 +61,26 @@ def parse_share(value: str | float, flag: str) -> float:
     return share
 
 
-def split_list(values: str | int | Iterable[str | int]) -> list[str]:
+def parse_percent(value: str | float, flag: str) -> float:
+    """A bare number is refused: 0.5 could be half, or half a percent."""
+    if not re.fullmatch(r"[0-9]{1,2}(\.[0-9]+)?%", squeeze(str(value))):
+        raise InputError(f"{flag}: '{value}' is not a percentage under 100. Write it as 5%.")
+    return float(squeeze(str(value))[:-1])
+
+
+def parse_amount(value: str | float, flag: str, zero_too: bool = False) -> float:
+    try:
+        amount = float(str(value).strip().removeprefix("$"))
+    except ValueError:
+        amount = math.nan
+    if not (1e-9 < amount < 1e12 or (zero_too and amount == 0)):
+        raise InputError(f"{flag}: '{value}' is not a number above zero. Write it as 4.10, with no separators.")
+    return amount
+
+
+def split_list(values: str | float | Iterable[str | float]) -> list[str]:
     """The items of a flag that may be repeated, comma-separated, or both."""
-    values = [values] if isinstance(values, str | int) else values
+    values = [values] if isinstance(values, str | int | float) else values
     return [item.strip() for value in values for item in str(value).split(",") if item.strip()]
 
 
@@ -73,6 +90,7 @@ def squeeze(text: str) -> str:
 
 def format_number(value: float) -> str:
     """At least three significant digits, and no exponent."""
+    value *= 1 + 1e-12  # halves round up, as people expect, and not to even
     size = abs(value)
     return f"{value:,.{0 if size >= 99.95 or size == 0 else 1 if size >= 9.995 else 2 if size >= 0.1 else 3}f}"
 

@@ -1,16 +1,55 @@
 """Points and sweeps. Field names are JSON keys and part of the run folder: add, with a default, but never rename."""
 
-from typing import Any, Literal
+from __future__ import annotations
+
+import json
+import math
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
-from tokendyno.core.findings import Finding
-from tokendyno.core.quantities import Profile
+from tokendyno.core.findings import Code, Finding
+from tokendyno.core.quantities import Profile, format_number
 from tokendyno.core.setup import Setup
 from tokendyno.core.slo import Slo
 
 Origin = Literal["measured", "imported", "simulated", "predicted"]
+OWN_TOOL = "tokendyno"
+
+
+class Load(NamedTuple):
+    """A number of streams, an arrival rate, or a rate under a cap. With neither, all requests were sent at once."""
+
+    concurrency: int | None
+    rate: float | None = None
+
+    @property
+    def order(self) -> tuple[bool, float, float]:
+        return self.rate is not None, self.concurrency or math.inf, self.rate or 0
+
+    @property
+    def short(self) -> str:
+        if self.rate is None:
+            return str(self.concurrency or "all")
+        return f"{format_number(self.rate)}/s" + (f" (cap {self.concurrency})" if self.concurrency else "")
+
+    def __str__(self) -> str:
+        if self.rate is None:
+            return f"concurrency {self.concurrency}" if self.concurrency else "unlimited load"
+        return self.short.replace("/s", " req/s")
+
+    def finding(self, code: Code, message: str) -> Finding:
+        return Finding(code=code, concurrency=self.concurrency, rate=self.rate, message=message)
+
+
+class AtLoad(Struct, frozen=True, kw_only=True):
+    concurrency: int | None = None
+    rate: float | None = None
+
+    @property
+    def load(self) -> Load:
+        return Load(self.concurrency, self.rate)
 
 
 class Stats(Struct, frozen=True):
@@ -55,26 +94,24 @@ class ServerLoad(Struct, frozen=True, kw_only=True):
 
 class LimitCheck(Struct, frozen=True):
     limit: str
-    met: bool
+    met: bool | None  # None where the file lacks the figure
     share_within: float | None = None  # for a limit on each request
-    value_ms: float | None = None  # for a limit on a statistic
+    value_ms: float | None = None  # for a limit on a statistic, or the p99 where there are only summaries
 
 
-class Point(Struct, frozen=True, kw_only=True):
-    """One run at one level of load."""
+class Point(AtLoad, frozen=True, kw_only=True):
+    """One run at one level of load. Another tool's file may lack any figure."""
 
-    concurrency: int
-    rate: float | None = None
     repeat: int = 1
     started_at: str | None = None
-    completed: int
-    failed: int
-    duration_s: float
-    input_tokens_total: int
-    output_tokens_total: int
-    output_tps: float
+    completed: int | None = None
+    failed: int | None = None
+    duration_s: float | None = None
+    input_tokens_total: int | None = None
+    output_tokens_total: int | None = None
+    output_tps: float | None = None
     steady_output_tps: float | None = None
-    request_rps: float
+    request_rps: float | None = None
     mean_in_flight: float | None = None
     user_tps: float | None = None
     goodput_rps: float | None = None
@@ -98,11 +135,16 @@ class Point(Struct, frozen=True, kw_only=True):
     client_bound: bool = False
     client_bound_reason: str | None = None
     incomplete_reason: str | None = None
+    file: str | None = None  # of an imported point
 
     @property
     def trusted(self) -> bool:
         """Whether the point may count towards peaks and verdicts."""
         return not self.client_bound and self.incomplete_reason is None
+
+    @property
+    def failed_share(self) -> float:
+        return (self.failed or 0) / max(1, (self.completed or 0) + (self.failed or 0))
 
     def latency(self, metric: str) -> Stats:
         stats: Stats = getattr(self, f"{metric}_ms")
@@ -117,14 +159,13 @@ class Estimate(Struct, frozen=True):
     ci95_high: float | None = None
 
 
-class Level(Struct, frozen=True, kw_only=True):
+class Level(AtLoad, frozen=True, kw_only=True):
     """All repeats at one level of load."""
 
-    concurrency: int
     repeats: int
     trusted: bool
-    completed: int
-    failed: int
+    completed: int | None
+    failed: int | None
     slo_met: bool | None
     output_tps: Estimate
     output_tps_per_gpu: float | None
@@ -145,40 +186,60 @@ class Level(Struct, frozen=True, kw_only=True):
 
     @property
     def failed_share(self) -> float:
-        return self.failed / max(1, self.completed + self.failed)
+        return (self.failed or 0) / max(1, (self.completed or 0) + (self.failed or 0))
 
 
-class Peak(Struct, frozen=True):
-    concurrency: int
+class Peak(AtLoad, frozen=True, kw_only=True):
     output_tps: float
     output_tps_per_gpu: float | None
     output_tps_per_active_b: float | None
 
 
-class BestGoodput(Struct, frozen=True):
-    concurrency: int
+class BestGoodput(AtLoad, frozen=True, kw_only=True):
     goodput_rps: float
+    goodput_rps_per_gpu: float | None
 
 
 class Workload(Struct, frozen=True, kw_only=True):
-    input_tokens: int
-    output_tokens: int
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    lengths: Literal["fixed", "nominal", "observed"] = "fixed"  # asked of each request, asked roughly, or means
     endpoint: str | None = None
     template_tokens: int | None = None  # the part of the input that the server adds
     shared_prefix_tokens: int = 0
     tokenizer: str | None = None
+    details: Setup = {}  # whatever else tells workloads apart, such as the dataset
 
     @property
-    def profile(self) -> Profile:
-        return Profile(self.input_tokens, self.output_tokens)
+    def profile(self) -> Profile | None:
+        return Profile(self.input_tokens, self.output_tokens) if self.input_tokens and self.output_tokens else None
+
+    @property
+    def name(self) -> str:
+        return str(self.profile or "unknown lengths")
+
+    def has_lengths_of(self, other: Workload) -> bool:
+        """Exactly, unless one is a mean over requests."""
+        exact = "observed" not in (self.lengths, other.lengths)
+        return all(
+            ours == theirs or (not exact and ours and theirs and near(ours, theirs))
+            for ours, theirs in [(self.input_tokens, other.input_tokens), (self.output_tokens, other.output_tokens)]
+        )
+
+
+def near(length: float, other: float) -> bool:
+    """Within a few tokens: a chat template, or a BOS."""
+    return abs(length - other) <= max(2, min(8, 0.05 * length), 0.01 * length)
 
 
 class Sweep(Struct, frozen=True, kw_only=True):
     """The points that share a setup and a workload, and what follows from them."""
 
     origin: Origin
+    tool: str = OWN_TOOL
     source: str | None = None
     setup: Setup
+    engine_settings: Setup = {}  # beyond the setup: all else that the file records of the engine
     workload: Workload
     slo: Slo | None = None
     points: tuple[Point, ...]
@@ -190,12 +251,34 @@ class Sweep(Struct, frozen=True, kw_only=True):
     best_under_slo: Peak | None = None
     findings: tuple[Finding, ...] = ()
 
+    def level(self, concurrency: int | None = None, rate: float | None = None) -> Level | None:
+        return next((level for level in self.levels if level.load == (concurrency, rate)), None)
 
-class Results(Struct, frozen=True):
-    sweeps: tuple[Sweep, ...] = ()
-    folder: str | None = None  # the run folder that `bench` wrote
+    def to_arrow(self) -> Any:
+        """A `pyarrow.Table` with a row for each point."""
+        return Results((self,)).to_arrow()
 
+
+class Unread(Struct, frozen=True):
+    file: str
+    reason: str
+
+
+class Printable(Struct, frozen=True):
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        plain: dict[str, Any] = json.loads(json.dumps(msgspec.to_builtins(self)), parse_constant=lambda _: None)
         return plain
+
+
+class Results(Printable, frozen=True):
+    sweeps: tuple[Sweep, ...] = ()
+    folder: str | None = None  # the run folder that `bench` wrote
+    skipped: int = 0  # files that are not results
+    damaged: tuple[Unread, ...] = ()
+
+    def to_arrow(self) -> Any:
+        """A `pyarrow.Table` with a row for each point."""
+        from tokendyno.core.rows import arrow_table
+
+        return arrow_table(self.sweeps)

@@ -1,12 +1,15 @@
 """One request, before and after it is sent."""
 
+from collections.abc import Iterable
 from enum import StrEnum
+from typing import TYPE_CHECKING, TypeAlias
 
-import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+if TYPE_CHECKING:  # reading summaries needs no NumPy, which is slow to load
+    import numpy as np
+
+Floats: TypeAlias = "np.typing.NDArray[np.float64]"
 
 
 class Request(Struct, frozen=True, gc=False):
@@ -76,3 +79,10 @@ LATENCY_COLUMNS = {"ttft": "ttft_ms", "ttfv": "ttfv_ms", "tpot": "tpot_ms", "itl
 
 # By SLO metric, a value for each completed request; NaN where it has none.
 Latencies = dict[str, Floats]
+
+
+def floats(values: Iterable[float | None]) -> Floats:
+    """None becomes NaN."""
+    import numpy as np
+
+    return np.array(list(values), dtype=np.float64)

@@ -1,8 +1,8 @@
 """The conditions that a figure travels with: model, engine, hardware and settings."""
 
-import math
 import re
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 from tokendyno.core.errors import InputError
 from tokendyno.core.secrets import is_secret
@@ -12,7 +12,11 @@ Setup = dict[str, Fact]
 Facts = Mapping[str, Fact] | Iterable[str]
 
 _ALWAYS_PRESENT = ("model", "engine", "gpus", "tp")
-_NUMBERS = {"gpus": "8", "tp": "8", "active_params_b": "37"}
+_NUMBERS = {"gpus": "8", "tp": "8", "active_params_b": "37", "input_tokens": "1024", "output_tokens": "1024"}
+_VOLATILE = re.compile(
+    r"(^|_)(seed|ports?|host|addr|url|date|timestamp|unix|pid)$|^(internal_states|max_total_num_tokens|max_req_input_len"
+    r"|status|time|run|run_id|repeat|trial|iteration|notes?|comments?|remarks?|file|num_prompts|requests)$"
+)
 
 
 def merge_setup(*layers: Mapping[str, Fact]) -> Setup:
@@ -20,31 +24,58 @@ def merge_setup(*layers: Mapping[str, Fact]) -> Setup:
     return dict.fromkeys(_ALWAYS_PRESENT) | {key: value for layer in layers for key, value in layer.items()}
 
 
-def parse_facts(given: Facts) -> Setup:
+def parse_facts(given: Facts, where: str = "--set") -> Setup:
     """Facts from `key=value` texts or from a mapping."""
-    given = [given] if isinstance(given, str) else given
-    facts = dict(given) if isinstance(given, Mapping) else dict(map(_parse_fact, given))
+    if not isinstance(given, Mapping):
+        pairs = (split_fact(text, where) for text in ([given] if isinstance(given, str) else given))
+        given = {key: typed_fact(key, value) for key, value in pairs}
+    facts = {fact_key(key): value for key, value in given.items()}
+    facts |= {key: typed_fact(key, text) for key, text in facts.items() if key in _NUMBERS and isinstance(text, str)}
     for key, value in facts.items():
+        if not isinstance(value, Fact):
+            raise InputError(f"{where}: {key} must be a text, a number or a boolean.")
         if is_secret(key, value):
-            raise InputError(f"--set: '{key}' looks like a secret, and facts are stored. Leave it out or rename it.")
-        if key in _NUMBERS and (isinstance(value, str | bool) or value is None or not 0 < value < math.inf):
-            raise InputError(f"--set: {key} must be a number above zero, not '{value}'. Try {key}={_NUMBERS[key]}.")
+            raise InputError(f"{where}: '{key}' looks like a secret, and facts are stored. Leave it out or rename it.")
+        if key in _NUMBERS and (isinstance(value, bool) or not number_fact(facts, key)):
+            raise InputError(f"{where}: {key} must be a number above zero, not '{value}'. Try {key}={_NUMBERS[key]}.")
     return facts
+
+
+@cache
+def is_volatile(key: str) -> bool:
+    """Whether a setting varies from start to start, and so says nothing about the configuration."""
+    return bool(_VOLATILE.search(key))
+
+
+def fact_key(text: str) -> str:
+    return re.sub(r"[\s-]+", "_", text.strip().lower())
+
+
+def fact_text(value: Fact) -> str:
+    return "unset" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def model_name(setup: Setup) -> str:
+    """Without its publisher or folder."""
+    return str(setup.get("model") or "unknown model").rstrip("/").rpartition("/")[2]
 
 
 def number_fact(setup: Setup, key: str) -> float | None:
     value = setup.get(key)
-    return value if isinstance(value, int | float) and value > 0 else None
+    return value if isinstance(value, int | float) and 0 < value < 1e12 else None
 
 
-def _parse_fact(text: str) -> tuple[str, Fact]:
+def split_fact(text: str, where: str) -> tuple[str, str]:
     key, _, value = (part.strip() for part in text.partition("="))
     if not key or not value:
-        raise InputError(f"--set: '{text}' is not key=value. Give one such as gpus=8.")
-    key = key.lower().replace("-", "_")
-    if re.fullmatch(r"0|-?[1-9]\d{0,17}", value):
-        return key, int(value)
+        raise InputError(f"{where}: '{text}' is not key=value. Give one such as gpus=8.")
+    return fact_key(key), value
+
+
+def typed_fact(key: str, text: str) -> Fact:
+    if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
+        return int(text)
     # Only where nothing is lost: driver 595.10 is not 595.1.
-    if re.fullmatch(r"-?\d+\.\d+", value) and (key in _NUMBERS or str(float(value)) == value):
-        return key, float(value)
-    return key, {"true": True, "false": False}.get(value.lower(), value)
+    if re.fullmatch(r"-?[0-9]+\.[0-9]+", text) and (key in _NUMBERS or str(float(text)) == text):
+        return float(text)
+    return {"true": True, "false": False}.get(text.lower(), text)

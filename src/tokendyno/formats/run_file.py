@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from tokendyno.core.errors import InputError
+from tokendyno.core.quantities import Profile
 from tokendyno.core.results import Origin, Point, Workload
 from tokendyno.core.setup import Setup
 from tokendyno.core.slo import Slo
@@ -26,6 +27,10 @@ class StoredSweep(Struct, kw_only=True):
     workload: Workload
     stop_reason: str | None = None
     points: list[StoredPoint] = []
+
+    @property
+    def profile(self) -> Profile:
+        return Profile(self.workload.input_tokens or 0, self.workload.output_tokens or 0)
 
 
 class Run(Struct, kw_only=True):

@@ -4,16 +4,16 @@ import fcntl
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from tokendyno.analysis.objectives import judge
-from tokendyno.analysis.sweeps import analyse
 from tokendyno.core.errors import InputError, RunError
 from tokendyno.core.results import Point, Sweep
-from tokendyno.core.samples import Sample
-from tokendyno.core.setup import Setup, merge_setup
-from tokendyno.core.slo import Slo
+from tokendyno.core.samples import Latencies, Sample
+from tokendyno.core.setup import merge_setup
+from tokendyno.formats.atomic import write_atomically
+from tokendyno.formats.piece import Piece
 from tokendyno.formats.run_file import RUN_FILE, Run, StoredPoint, StoredSweep, encode_run, read_run
 
 
@@ -51,7 +51,7 @@ class RunFolder:
         """Takes the place of an earlier try at the same point. The requests go first, and run.json names them."""
         from tokendyno.formats.requests_file import write_requests
 
-        profile = sweep.workload.profile
+        profile = sweep.profile
         retry = f"-resume{run.resumes}" if run.resumes else ""
         name = f"{profile}-c{point.concurrency}-r{point.repeat}{retry}.parquet"
         self._write(name, lambda file: write_requests(file, profile, point, samples))
@@ -65,16 +65,9 @@ class RunFolder:
                 earlier.unlink()
 
     def _write(self, name: str, fill: Callable[[BinaryIO], object]) -> None:
-        partial = self.path / f".{name}.partial"
         try:
-            with partial.open("wb") as file:
-                fill(file)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self.path / name)
+            write_atomically(self.path / name, fill)
         except OSError as error:
-            with suppress(OSError):
-                partial.unlink()
             raise RunError(f"Cannot write {self.path / name}: {error.strerror or error}. Make room there.") from None
         with suppress(OSError):  # not every file system syncs folders
             os.fsync(self._descriptor)
@@ -98,35 +91,26 @@ def _unwritable(path: Path, error: OSError) -> InputError:
     return InputError(f"Cannot write to {path}: {error.strerror}. Choose another --out.")
 
 
-def find_run_folders(path: Path) -> list[Path]:
-    if path.is_file() and path.name == RUN_FILE:
-        return [path.parent]
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Give a run folder, or a folder that holds some.")
-    folders = sorted(file.parent for file in path.rglob(RUN_FILE))
-    if not folders:
-        raise InputError(f"{path} holds no {RUN_FILE}. Give a folder that `tokendyno bench` made.")
-    return folders
-
-
-def read_sweeps(folder: Path, slo: Slo | None, facts: Setup) -> list[Sweep]:
-    return sweeps_of(read_run(folder / RUN_FILE), folder, slo, facts)
-
-
-def sweeps_of(run: Run, folder: Path, slo: Slo | None = None, facts: Setup | None = None) -> list[Sweep]:
-    """`slo` and `facts` take the place of the run's own."""
+def read_pieces(file: Path) -> list[Piece]:
+    run = read_run(file)
     return [
-        analyse(
-            Sweep(
-                origin=run.origin,
-                source=str(folder),
-                setup=merge_setup(run.setup, facts or {}),
-                workload=sweep.workload,
-                slo=slo or run.slo,
-                points=tuple(_judged(stored, folder, slo) if slo else stored.summary for stored in sweep.points),
-                stop_reason=sweep.stop_reason,
-                notes=(*run.notes, *_notes_on(run, sweep)),
-            )
+        Piece(sweep, [partial(_latencies, file.parent, point) for point in stored.points], whole=True)
+        for sweep, stored in zip(sweeps_of(run, file.parent), run.sweeps, strict=True)
+    ]
+
+
+def sweeps_of(run: Run, folder: Path) -> list[Sweep]:
+    """As stored: not yet analysed."""
+    return [
+        Sweep(
+            origin=run.origin,
+            source=str(folder),
+            setup=merge_setup(run.setup),
+            workload=sweep.workload,
+            slo=run.slo,
+            points=tuple(stored.summary for stored in sweep.points),
+            stop_reason=sweep.stop_reason,
+            notes=(*run.notes, *_notes_on(run, sweep)),
         )
         for sweep in run.sweeps
     ]
@@ -143,8 +127,7 @@ def _notes_on(run: Run, sweep: StoredSweep) -> Iterator[str]:
         yield "The run has not finished. --resume continues it."
 
 
-def _judged(stored: StoredPoint, folder: Path, slo: Slo) -> Point:
+def _latencies(folder: Path, stored: StoredPoint) -> Latencies:
     from tokendyno.formats.requests_file import read_latencies
 
-    latencies = read_latencies(folder / Path(stored.requests_file).name, stored.summary.completed)
-    return judge(stored.summary, latencies, slo)
+    return read_latencies(folder / Path(stored.requests_file).name, stored.summary.completed or 0)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tokendyno._version import __version__
+from tokendyno.analysis.sweeps import analyse
 from tokendyno.core.errors import InputError, Interrupted, RunError
 from tokendyno.core.progress import Progress
 from tokendyno.core.results import Results, Workload
@@ -76,7 +77,7 @@ def _measure(target: Target, run: Run, folder: RunFolder, most_streams: int, pro
 
 
 def _results(run: Run, path: Path) -> Results:
-    return Results(tuple(sweeps_of(run, path)), str(path))
+    return Results(tuple(map(analyse, sweeps_of(run, path))), str(path))
 
 
 def _new_run(target: Target) -> Run:

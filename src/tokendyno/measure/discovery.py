@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 from tokendyno.core.errors import InputError, did_you_mean
 from tokendyno.core.secrets import scrub
-from tokendyno.core.setup import Fact, Setup
+from tokendyno.core.setup import Setup
+from tokendyno.formats.engine_setup import VLLM, engine_setup, first_fact
+from tokendyno.formats.fields import at
 from tokendyno.measure.advice import advice
 from tokendyno.measure.side_channel import Answer, SideChannel
 from tokendyno.wire.dialects import error_message
@@ -29,44 +31,7 @@ _ENGINE_BY_FIELD = {
 # Asked for another model, these answer with the one that they have, and the figures would carry the wrong name.
 _IGNORE_MODEL_NAME = ("llama.cpp", "sglang", "tensorrt-llm", SIMULATOR)
 
-_VLLM = "server_info.vllm_config"
-# Only these are stored: a server's settings can hold its API key.
-_SETUP_FIELDS = {
-    "engine_version": ["version.version", "server_info.version", "props.build_info", "ollama.version", "info.version"],
-    "tp": ["server_info.tp_size", f"{_VLLM}.parallel_config.tensor_parallel_size"],
-    "pp": ["server_info.pp_size", f"{_VLLM}.parallel_config.pipeline_parallel_size"],
-    "dp": ["server_info.dp_size", f"{_VLLM}.parallel_config.data_parallel_size"],
-    "ep": ["server_info.ep_size"],
-    "context_length": [
-        "model.max_model_len",
-        "server_info.context_length",
-        "props.default_generation_settings.n_ctx",
-        "info.max_total_tokens",
-    ],
-    "max_running_requests": [
-        "server_info.max_running_requests",
-        f"{_VLLM}.scheduler_config.max_num_seqs",
-        "props.total_slots",
-        "info.max_concurrent_requests",
-    ],
-    "quantization": ["server_info.quantization", f"{_VLLM}.model_config.quantization"],
-    "dtype": ["server_info.dtype", f"{_VLLM}.model_config.dtype"],
-    "kv_cache_dtype": ["server_info.kv_cache_dtype", f"{_VLLM}.cache_config.cache_dtype"],
-    "speculative_algorithm": ["server_info.speculative_algorithm", f"{_VLLM}.speculative_config.method"],
-    "enable_prefix_caching": [f"{_VLLM}.cache_config.enable_prefix_caching"],
-    "gpu_memory_utilization": [f"{_VLLM}.cache_config.gpu_memory_utilization"],
-    "max_num_batched_tokens": [f"{_VLLM}.scheduler_config.max_num_batched_tokens"],
-    "enable_expert_parallel": [f"{_VLLM}.parallel_config.enable_expert_parallel"],
-} | {
-    name: [f"server_info.{name}"]
-    for name in (
-        *("attention_backend", "chunked_prefill_size", "disable_radix_cache", "enable_dp_attention"),
-        *("max_total_tokens", "mem_fraction_static", "stream_interval", "sim_speed"),
-    )
-}
-_REASONING_PARSER_FIELDS = ["server_info.reasoning_parser", f"{_VLLM}.structured_outputs_config.reasoning_parser"]
-_TOKENIZER_FIELDS = ["server_info.tokenizer_path", f"{_VLLM}.model_config.tokenizer", "model.root", "info.model_id"]
-_ABSENT = object()
+_TOKENIZER_FIELDS = ["server_info.tokenizer_path", f"{VLLM}.model_config.tokenizer", "model.root", "info.model_id"]
 
 
 class Server(NamedTuple):
@@ -79,9 +44,9 @@ class Server(NamedTuple):
 
 def discover(channel: SideChannel, model: str | None) -> Server:
     listing = channel.call(channel.url.api_path + "/models")
-    entries = _at(listing.json(), "data")
+    entries = at(listing.json(), "data")
     entries = entries if isinstance(entries, list) else []
-    models = {entry["id"]: entry for entry in entries if isinstance(_at(entry, "id"), str)}
+    models = {entry["id"]: entry for entry in entries if isinstance(at(entry, "id"), str)}
     model = model or _only_model(models, listing, channel)
     answers = {
         "model": models.get(model) or next(iter(models.values()), None),
@@ -99,8 +64,8 @@ def discover(channel: SideChannel, model: str | None) -> Server:
             raise InputError(f"{unlisted}{did_you_mean(model, models)} Correct --model, or leave it out.")
         notes.append(unlisted)
         answers["model"] = None
-    names = [*(_first(answers, [field]) for field in _TOKENIZER_FIELDS), model]
-    setup = {"model": model, "engine": engine} | _settings(answers)
+    names = [*(first_fact(answers, [field]) for field in _TOKENIZER_FIELDS), model]
+    setup = {"model": model, "engine": engine} | engine_setup(answers)
     return Server(model, engine, setup, list(dict.fromkeys(name for name in names if isinstance(name, str))), notes)
 
 
@@ -123,29 +88,8 @@ def _only_model(models: Mapping[str, Any], listing: Answer, channel: SideChannel
 
 
 def _engine(answers: Mapping[str, Any]) -> str | None:
-    by_field = (engine for field, engine in _ENGINE_BY_FIELD.items() if _at(answers, field) is not _ABSENT)
-    return _ENGINE_BY_OWNER.get(str(_at(answers, "model.owned_by"))) or next(by_field, None)
-
-
-def _settings(answers: Mapping[str, Any]) -> Setup:
-    found = {name: value for name, fields in _SETUP_FIELDS.items() if (value := _first(answers, fields)) is not None}
-    if any(_at(answers, field) is not _ABSENT for field in _REASONING_PARSER_FIELDS):
-        found["reasoning_parser"] = _first(answers, _REASONING_PARSER_FIELDS) or "none"  # known to be off
-    return dict(found)
-
-
-def _first(answers: Mapping[str, Any], fields: list[str]) -> Fact:
-    for field in fields:
-        value = _at(answers, field)
-        if isinstance(value, str) or (isinstance(value, int | float) and abs(value) < 2**63):
-            return value
-    return None
-
-
-def _at(document: Any, dotted: str) -> Any:
-    for key in dotted.split("."):
-        document = document.get(key, _ABSENT) if isinstance(document, dict) else _ABSENT
-    return document
+    by_field = (engine for field, engine in _ENGINE_BY_FIELD.items() if at(answers, field) is not None)
+    return _ENGINE_BY_OWNER.get(str(at(answers, "model.owned_by"))) or next(by_field, None)
 
 
 def _some(models: Mapping[str, Any]) -> str:

@@ -34,22 +34,22 @@ def raise_open_file_limit(levels: Sequence[int] | None) -> int:
 def why_stop(points: Sequence[Point], requests: int | None, most_streams: int) -> str | None:
     """After these points, each at twice the level of the one before. None: go on."""
     last = points[-1]
-    sent = last.completed + last.failed
-    if last.failed > FAILURE_LIMIT * sent:
-        return f"{last.failed} of {sent} requests failed at concurrency {last.concurrency}"
+    level, throughputs = last.concurrency or 1, [point.output_tps or 0.0 for point in points]
+    if last.failed and last.failed_share > FAILURE_LIMIT:
+        return f"{last.failed} of {(last.completed or 0) + last.failed} requests failed at {last.load}"
     best, flat = 0.0, 0
-    for point in points:
-        flat = flat + 1 if point.output_tps < (1 + MARGIN) * best else 0
-        best = max(best, point.output_tps)
-    dropped = last.output_tps < (1 - MARGIN) * best  # which may be an oscillation: one more level tells
+    for throughput in throughputs:
+        flat = flat + 1 if throughput < (1 + MARGIN) * best else 0
+        best = max(best, throughput)
+    dropped = throughputs[-1] < (1 - MARGIN) * best  # which may be an oscillation: one more level tells
     if flat >= (3 if dropped else 2):
         if any(point.client_bound for point in points[-flat:]):
             return "the client could not drive more load"
         return f"{'two' if flat == 2 else 'three'} levels in a row gained under 5% on the best"
-    if last.concurrency >= HIGHEST_LEVEL:
+    if level >= HIGHEST_LEVEL:
         return f"{HIGHEST_LEVEL:,} is the highest automatic level; --concurrency goes further"
-    if requests and requests < 2 * last.concurrency:
-        return f"--requests {requests} cannot keep {2 * last.concurrency} streams busy"
-    if most_streams < 2 * last.concurrency:
-        return f"the limit on open files (ulimit -Hn) does not allow {2 * last.concurrency} streams"
+    if requests and requests < 2 * level:
+        return f"--requests {requests} cannot keep {2 * level} streams busy"
+    if most_streams < 2 * level:
+        return f"the limit on open files (ulimit -Hn) does not allow {2 * level} streams"
     return None

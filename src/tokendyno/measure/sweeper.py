@@ -54,7 +54,7 @@ class Sweeper:
                 if point.errors and not any(stored.summary.completed for stored in sweep.points):
                     sweep.stop_reason, commonest = "every request failed", point.errors[0]
                     return [
-                        f"Every request of {sweep.workload.profile} failed: {'; '.join(map(str, point.errors))}. "
+                        f"Every request of {sweep.profile} failed: {'; '.join(map(str, point.errors))}. "
                         + advice(commonest.reason, commonest.message)
                     ]
         return []
@@ -72,7 +72,7 @@ class Sweeper:
             concurrency *= 2
 
     def _measure(self, sweep: StoredSweep, concurrency: int, repeat: int) -> Point:
-        profile, deadline_s, repeats = sweep.workload.profile, self._target.deadline_s, self._settings.repeats
+        profile, deadline_s, repeats = sweep.profile, self._target.deadline_s, self._settings.repeats
         at = (profile, concurrency)
         if deadline_s and time.monotonic() + self._pace.seconds_for([at]) > deadline_s:
             raise _OutOfTime
@@ -88,7 +88,7 @@ class Sweeper:
         point, samples = measure_point(self._target, *at, repeat, self._run.resumes, self._progress, on_tick)
         if samples:
             self._folder.add_point(self._run, sweep, point, samples)
-            self._pace.learn(profile, concurrency, point.duration_s)
+            self._pace.learn(profile, concurrency, point.duration_s or 0)
             self._progress.say(f"{label}: {_outline(point)}{self._time_left(later)}")
         if point.incomplete_reason == LOST_SERVER:
             sweep.stop_reason = f"{LOST_SERVER} at concurrency {concurrency}"
@@ -103,7 +103,7 @@ class Sweeper:
         reached = max([concurrency, *_first_pass(current)])
         levels = self._settings.concurrency or [2**power for power in range(reached.bit_length())]
         return [
-            (sweep.workload.profile, level)
+            (sweep.profile, level)
             for sweep in self._run.sweeps[self._run.sweeps.index(current) :]
             for turn in range(1, self._settings.repeats + 1)
             for level in levels
@@ -116,7 +116,7 @@ class Sweeper:
 
 
 def _first_pass(sweep: StoredSweep) -> dict[int, Point]:
-    return {stored.summary.concurrency: stored.summary for stored in sweep.points if stored.summary.repeat == 1}
+    return {stored.summary.concurrency or 0: stored.summary for stored in sweep.points if stored.summary.repeat == 1}
 
 
 def _finished(sweep: StoredSweep, concurrency: int, repeat: int) -> Point | None:
@@ -128,7 +128,7 @@ def _finished(sweep: StoredSweep, concurrency: int, repeat: int) -> Point | None
 
 
 def _outline(point: Point) -> str:
-    parts = [f"{format_number(point.output_tps)} tok/s"]
+    parts = [f"{format_number(point.output_tps or 0)} tok/s"]
     parts += [
         f"{metric.upper()} {format_number(mean)} ms"
         for metric in ("ttft", "tpot")
@@ -136,4 +136,4 @@ def _outline(point: Point) -> str:
     ]
     parts += [f"{point.failed} failed"] if point.failed else []
     parts += ["client-bound"] if point.client_bound else []
-    return f"{', '.join(parts)} in {format_seconds(point.duration_s)}"
+    return f"{', '.join(parts)} in {format_seconds(point.duration_s or 0)}"

@@ -1,0 +1,76 @@
+"""Findings on how far a comparison can be trusted."""
+
+from collections.abc import Iterator, Sequence
+
+from tokendyno.analysis.curve import MARGIN
+from tokendyno.analysis.pairing import Differences
+from tokendyno.core.comparison import LevelChange, Verdict
+from tokendyno.core.findings import Code, Finding
+from tokendyno.core.results import Sweep
+from tokendyno.core.setup import fact_text
+
+_PARSER_OFF = ("none", "off", "false", "")
+_BEND_A_COMPARISON = (Code.CLIENT_BOUND, Code.INCOMPLETE, Code.COLLAPSE, Code.CACHE_HITS, Code.LENGTH_MISMATCH)
+
+
+def latencies_incomparable(a: Sweep, b: Sweep) -> dict[str, str]:
+    """By metric, why it means something else on one side."""
+    hidden = [any(finding.code == Code.HIDDEN_REASONING for finding in sweep.findings) for sweep in (a, b)]
+    parsing = [fact_text(sweep.setup.get("reasoning_parser") or "").lower() not in _PARSER_OFF for sweep in (a, b)]
+    if hidden[0] != hidden[1]:
+        return dict.fromkeys(["ttft", "tpot"], f"{'AB'[hidden[1]]} hid its reasoning, which then counts as TTFT")
+    if parsing[0] != parsing[1]:
+        return {"ttft": f"only {'AB'[parsing[1]]} is known to have a reasoning parser, which can hold tokens back"}
+    return {}
+
+
+def caveats(
+    a: Sweep, b: Sweep, differing: Differences, points: Sequence[LevelChange], vary: Sequence[str]
+) -> Iterator[Finding]:
+    others = [key for key in differing.settings if key not in vary]
+    if others and (vary or len(others) > 1):
+        intended = f"More than {' and '.join(vary)}" if vary else "More than one setting"
+        named = ", ".join(others[:8]) + (f" and {len(others) - 8} more" if len(others) > 8 else "")
+        message = f"{intended} changed: {named}. Any of them may be the cause; measure again with only one changed."
+        yield Finding(code=Code.CONFOUNDED, message=message)
+    yield from _one_level_only(points)
+    if any(point.verdict == Verdict.NOISE_UNKNOWN for point in points):
+        message = "A side has single runs, so the noise is unknown, and there is no verdict. Measure with --repeats 3."
+        yield Finding(code=Code.NOISE_UNKNOWN, message=message)
+    for reason in _what_is_not_comparable(a, b, points):
+        yield Finding(code=Code.NOT_COMPARABLE, message=reason)
+    for side, sweep in zip("AB", (a, b), strict=True):
+        for found in sweep.findings:
+            if found.code in _BEND_A_COMPARISON:
+                yield Finding(
+                    code=found.code, concurrency=found.concurrency, rate=found.rate, message=f"{side}: {found.message}"
+                )
+
+
+def _one_level_only(points: Sequence[LevelChange]) -> Iterator[Finding]:
+    changes = sorted(
+        ((point.change_pct, point) for point in points if point.change_pct is not None), key=lambda pair: -abs(pair[0])
+    )
+    if len(changes) < 3:
+        return
+    (largest, where), rest = changes[0], [percent for percent, _ in changes[1:]]
+    if abs(largest) > 100 * MARGIN and all(other / largest < min(0.5, 100 * MARGIN / abs(largest)) for other in rest):
+        yield where.load.finding(
+            Code.ONE_LEVEL_ONLY,
+            f"The {'gain' if largest > 0 else 'loss'} of {abs(largest):.1f}% stands at {where.load} alone; the other "
+            f"{len(rest)} levels change by {min(rest):+.1f}% to {max(rest):+.1f}%. Repeat it before quoting it.",
+        )
+
+
+def _what_is_not_comparable(a: Sweep, b: Sweep, points: Sequence[LevelChange]) -> Iterator[str]:
+    if incomparable := latencies_incomparable(a, b):
+        names = " and ".join(metric.upper() for metric in incomparable)
+        yield f"{names} {'are' if len(incomparable) > 1 else 'is'} not ranked: {incomparable['ttft']}."
+    shared = {point.load for point in points}
+    for side, sweep in zip("AB", (a, b), strict=True):
+        if sweep.peak and sweep.peak.load not in shared:
+            yield f"{side} peaks at {sweep.peak.load}, which the other side did not run. Measure the same levels."
+    if a.tool != b.tool:
+        yield f"A is from {a.tool} and B from {b.tool}, whose prompts and timing differ. Use one tool for both."
+    if a.origin != b.origin and {a.origin, b.origin} - {"measured", "imported"}:
+        yield f"A is {a.origin} and B is {b.origin}."

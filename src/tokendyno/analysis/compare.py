@@ -1,0 +1,110 @@
+"""What changed from one set of results to another."""
+
+from collections.abc import Sequence
+
+from tokendyno.analysis.caveats import caveats, latencies_incomparable
+from tokendyno.analysis.decisions import choices, regressions
+from tokendyno.analysis.frontier import per_gpu_at
+from tokendyno.analysis.levels import points_by_load
+from tokendyno.analysis.pairing import differences, pair_up, pool_runs
+from tokendyno.analysis.significance import change, percent_change
+from tokendyno.analysis.sweeps import common_source
+from tokendyno.core.comparison import AtUserSpeed, Change, Comparison, LevelChange, Pair, Unmatched
+from tokendyno.core.results import Load, Point, Results, Sweep
+from tokendyno.core.setup import number_fact
+
+# The chance that two like systems get any verdict, over all levels of a pair together: 4% in all.
+_THROUGHPUT_RISK, _LATENCY_RISK = 0.02, 0.01
+
+
+def compare_results(
+    a: Results,
+    b: Results,
+    vary: Sequence[str],
+    user_speeds: Sequence[float],
+    regression_limit_pct: float | None,
+) -> Comparison:
+    sides = pool_runs(a.sweeps), pool_runs(b.sweeps)
+    matched = pair_up(*sides)
+    pairs = tuple(_pair(ours, theirs, vary, user_speeds) for ours, theirs in matched)
+    unmatched = tuple(
+        Unmatched("AB"[side], sweep.setup.get("model"), sweep.workload, sweep.setup, sweep.source)
+        for side, sweeps in enumerate(sides)
+        for paired in [{id(pair[side]) for pair in matched}]
+        for sweep in sweeps
+        if id(sweep) not in paired
+    )
+    damaged = a.damaged + b.damaged
+    return Comparison(
+        sides=(common_source(a.sweeps), common_source(b.sweeps)),
+        pairs=pairs,
+        unmatched=unmatched,
+        models=tuple(choices(pairs, vary)),
+        regression_limit_pct=regression_limit_pct,
+        regressions=() if regression_limit_pct is None else tuple(regressions(pairs, damaged, regression_limit_pct)),
+        damaged=damaged,
+    )
+
+
+def _pair(a: Sweep, b: Sweep, vary: Sequence[str], user_speeds: Sequence[float]) -> Pair:
+    runs_a, runs_b = points_by_load(a.points), points_by_load(b.points)
+    loads = [load for load in runs_a if load in runs_b]
+    incomparable = latencies_incomparable(a, b)
+    risk = _THROUGHPUT_RISK / (len(loads) + 1)  # the peak is one more test
+    points = tuple(_level(load, runs_a[load], runs_b[load], len(loads), incomparable) for load in loads)
+    peak = Change(None, None)
+    if a.peak and b.peak:
+        peak = change(_throughputs(runs_a[a.peak.load]), _throughputs(runs_b[b.peak.load]), risk, more_is_better=True)
+    differing = differences(a, b)
+    return Pair(
+        model=a.setup.get("model"),
+        workload=a.workload,
+        origins=(a.origin, b.origin),
+        sources=(a.source, b.source),
+        peaks=(a.peak, b.peak),
+        peak_change_pct=peak.change_pct,
+        peak_interval_pct=peak.interval_pct,
+        peak_verdict=peak.verdict,
+        peak_per_gpu_change_pct=percent_change(*(top.output_tps_per_gpu if top else None for top in (a.peak, b.peak))),
+        differences=differing.settings,
+        not_recorded=differing.not_recorded,
+        points=points,
+        at_user_tps=tuple(_at_user_speed(a, b, speed) for speed in user_speeds),
+        findings=tuple(caveats(a, b, differing, points, vary)),
+    )
+
+
+def _throughputs(runs: list[Point]) -> list[float | None]:
+    return [point.output_tps for point in runs]
+
+
+def _level(load: Load, a: list[Point], b: list[Point], levels: int, incomparable: dict[str, str]) -> LevelChange:
+    def ranked(found: Change, comparable: bool) -> Change:
+        return found if comparable and a[0].trusted and b[0].trusted else Change(found.a, found.b)
+
+    def latency(metric: str) -> Change:
+        means_a, means_b = ([point.latency(metric).mean for point in runs] for runs in (a, b))
+        return ranked(
+            change(means_a, means_b, _LATENCY_RISK / levels, more_is_better=False), metric not in incomparable
+        )
+
+    risk = _THROUGHPUT_RISK / (levels + 1)
+    throughput = ranked(change(_throughputs(a), _throughputs(b), risk, more_is_better=True), True)
+    return LevelChange(
+        **load._asdict(),
+        change_pct=throughput.change_pct,
+        interval_pct=throughput.interval_pct,
+        verdict=throughput.verdict,
+        output_tps=(throughput.a, throughput.b),
+        repeats=(len(a), len(b)),
+        failed_share=(max(point.failed_share for point in a), max(point.failed_share for point in b)),
+        mean_ttft_ms=latency("ttft"),
+        mean_tpot_ms=latency("tpot"),
+    )
+
+
+def _at_user_speed(a: Sweep, b: Sweep, user_tps: float) -> AtUserSpeed:
+    found = [per_gpu_at(sweep, user_tps, number_fact(sweep.setup, "gpus")) for sweep in (a, b)]
+    ours, theirs = (None if isinstance(value, str) else value for value in found)
+    reasons = [f"{side} {value}" for side, value in zip("AB", found, strict=True) if isinstance(value, str)]
+    return AtUserSpeed(user_tps, (ours, theirs), percent_change(ours, theirs), "; ".join(reasons) or None)

@@ -1,0 +1,86 @@
+"""What `compare` finds. Changes are from A to B, in percent of A."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from tokendyno.core.findings import Finding
+from tokendyno.core.results import AtLoad, Origin, Peak, Printable, Unread, Workload
+from tokendyno.core.setup import Fact, Setup
+
+
+class Verdict(StrEnum):
+    BETTER = "better"
+    WORSE = "worse"
+    NO_CHANGE = "no detectable change"
+    NOISE_UNKNOWN = "noise unknown"
+    NOT_COMPARABLE = "not comparable"
+
+
+class Change(Struct, frozen=True):
+    a: float | None
+    b: float | None
+    change_pct: float | None = None
+    interval_pct: tuple[float, float] | None = None
+    verdict: Verdict = Verdict.NOT_COMPARABLE
+
+
+class LevelChange(AtLoad, frozen=True, kw_only=True):
+    """Its own figures are those of output throughput."""
+
+    change_pct: float | None
+    interval_pct: tuple[float, float] | None
+    verdict: Verdict
+    output_tps: tuple[float | None, float | None]
+    repeats: tuple[int, int]
+    failed_share: tuple[float, float]
+    mean_ttft_ms: Change
+    mean_tpot_ms: Change
+
+
+class AtUserSpeed(Struct, frozen=True):
+    user_tps: float
+    output_tps_per_gpu: tuple[float | None, float | None]
+    change_pct: float | None
+    reason: str | None  # why a side has no figure
+
+
+class Pair(Struct, frozen=True, kw_only=True):
+    model: Fact
+    workload: Workload
+    origins: tuple[Origin, Origin]
+    sources: tuple[str | None, str | None]
+    peaks: tuple[Peak | None, Peak | None]
+    peak_change_pct: float | None
+    peak_interval_pct: tuple[float, float] | None
+    peak_verdict: Verdict
+    peak_per_gpu_change_pct: float | None
+    differences: dict[str, tuple[Fact, Fact]]
+    not_recorded: tuple[str, ...]  # settings that only one side's tool records
+    points: tuple[LevelChange, ...]
+    at_user_tps: tuple[AtUserSpeed, ...]
+    findings: tuple[Finding, ...]
+
+
+class Unmatched(Struct, frozen=True):
+    side: str
+    model: Fact
+    workload: Workload
+    setup: Setup
+    source: str | None
+
+
+class ModelChoice(Struct, frozen=True):
+    model: Fact
+    better: str | None  # "A" or "B"
+    reason: str
+
+
+class Comparison(Printable, frozen=True, kw_only=True):
+    sides: tuple[str, str]
+    pairs: tuple[Pair, ...]
+    unmatched: tuple[Unmatched, ...]
+    models: tuple[ModelChoice, ...]
+    regression_limit_pct: float | None = None
+    regressions: tuple[str, ...] = ()
+    damaged: tuple[Unread, ...] = ()

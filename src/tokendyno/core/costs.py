@@ -1,0 +1,68 @@
+"""What `cost` is told, and what it finds. Money is in US dollars, and a token price is for a million."""
+
+from msgspec import Struct
+
+from tokendyno.core.results import AtLoad, Origin, Printable, Unread, Workload
+from tokendyno.core.setup import Fact, Setup
+
+HOURS_A_MONTH = 720
+HOURS_A_YEAR = 8760
+
+
+class Ownership(Struct, frozen=True, kw_only=True):
+    """For one GPU, with its share of the server."""
+
+    price_usd: float
+    years: float
+    watts: float
+    kwh_usd: float
+    pue: float
+
+    @property
+    def gpu_hour_usd(self) -> float:
+        return self.price_usd / (self.years * HOURS_A_YEAR) + self.watts / 1000 * self.pue * self.kwh_usd
+
+
+class Prices(Struct, frozen=True, kw_only=True):
+    gpu_hour_usd: tuple[float, ...] = ()
+    owned: Ownership | None = None
+    utilization: float = 1.0
+    price_out: float | None = None
+    price_in: float | None = None
+    fleet_gpus: int | None = None
+
+
+class CostRow(AtLoad, frozen=True, kw_only=True):
+    model: Fact
+    workload: Workload
+    setup: Setup
+    origin: Origin
+    source: str | None
+    output_tps: float
+    user_tps: float | None
+    gpus: float
+    gpu_hour_usd: float
+    owned: bool
+    usd_per_mtok_out: float
+    usd_per_mtok_total: float | None  # over input and output together
+    margin_pct: float | None
+    break_even_utilization: float | None
+    replicas: int
+    cost_per_month_usd: float
+    revenue_per_month_usd: float | None
+    profit_per_month_usd: float | None
+    warnings: tuple[str, ...]  # codes of the findings that bear on this level
+
+
+class Unpriced(Struct, frozen=True):
+    model: Fact
+    workload: Workload
+    source: str | None
+    reason: str
+
+
+class Costs(Printable, frozen=True, kw_only=True):
+    rows: tuple[CostRow, ...]
+    unpriced: tuple[Unpriced, ...]
+    assumptions: tuple[str, ...]
+    damaged: tuple[Unread, ...] = ()

@@ -1,0 +1,72 @@
+"""A setup from what an engine says of itself, live or inside a result file."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tokendyno.core.setup import Fact, Setup, number_fact
+from tokendyno.formats.fields import ABSENT, at
+
+VLLM = "server_info.vllm_config"
+# Only these are stored from a live server: its settings can hold its API key.
+_SETUP_FIELDS = {
+    "engine_version": ["version.version", "server_info.version", "props.build_info", "ollama.version", "info.version"],
+    "tp": ["server_info.tp_size", f"{VLLM}.parallel_config.tensor_parallel_size"],
+    "pp": ["server_info.pp_size", f"{VLLM}.parallel_config.pipeline_parallel_size"],
+    "dp": ["server_info.dp_size", f"{VLLM}.parallel_config.data_parallel_size"],
+    "ep": ["server_info.ep_size"],
+    "context_length": [
+        "model.max_model_len",
+        "server_info.context_length",
+        "props.default_generation_settings.n_ctx",
+        "info.max_total_tokens",
+    ],
+    "max_running_requests": [
+        "server_info.max_running_requests",
+        f"{VLLM}.scheduler_config.max_num_seqs",
+        "props.total_slots",
+        "info.max_concurrent_requests",
+    ],
+    "quantization": ["server_info.quantization", f"{VLLM}.model_config.quantization"],
+    "dtype": ["server_info.dtype", f"{VLLM}.model_config.dtype"],
+    "kv_cache_dtype": ["server_info.kv_cache_dtype", f"{VLLM}.cache_config.cache_dtype"],
+    "speculative_algorithm": ["server_info.speculative_algorithm", f"{VLLM}.speculative_config.method"],
+    "enable_prefix_caching": [f"{VLLM}.cache_config.enable_prefix_caching"],
+    "gpu_memory_utilization": [f"{VLLM}.cache_config.gpu_memory_utilization"],
+    "max_num_batched_tokens": [f"{VLLM}.scheduler_config.max_num_batched_tokens"],
+    "enable_expert_parallel": [f"{VLLM}.parallel_config.enable_expert_parallel"],
+} | {
+    name: [f"server_info.{name}"]
+    for name in (
+        *("attention_backend", "chunked_prefill_size", "disable_radix_cache", "enable_dp_attention"),
+        *("max_total_tokens", "mem_fraction_static", "stream_interval", "sim_speed"),
+    )
+}
+_REASONING_PARSER_FIELDS = ["server_info.reasoning_parser", f"{VLLM}.structured_outputs_config.reasoning_parser"]
+
+SERVER_INFO_KEYS_IN_SETUP = frozenset(
+    field.removeprefix("server_info.")
+    for fields in [*_SETUP_FIELDS.values(), _REASONING_PARSER_FIELDS]
+    for field in fields
+)
+
+
+def engine_setup(answers: Mapping[str, Any]) -> Setup:
+    """`answers` holds the JSON of each of the engine's routes, by the first name in the fields above."""
+    setup: Setup = {
+        name: value for name, fields in _SETUP_FIELDS.items() if (value := first_fact(answers, fields)) is not None
+    }
+    if any(at(answers, field, ABSENT) is not ABSENT for field in _REASONING_PARSER_FIELDS):
+        setup["reasoning_parser"] = first_fact(answers, _REASONING_PARSER_FIELDS) or "none"  # known to be off
+    # SGLang's ranks are its GPUs, unless it is one half of a disaggregated deployment.
+    if at(answers, "server_info.tp_size") and at(answers, "server_info.disaggregation_mode") in (None, "null"):
+        tp, pp, dp = (number_fact(setup, name) or 1 for name in ("tp", "pp", "dp"))
+        setup["gpus"] = int(tp * pp * (1 if setup.get("enable_dp_attention") else dp))
+    return setup
+
+
+def first_fact(answers: Mapping[str, Any], fields: list[str]) -> Fact:
+    for field in fields:
+        value = at(answers, field)
+        if isinstance(value, str) or (isinstance(value, int | float) and abs(value) < 2**63):
+            return value
+    return None

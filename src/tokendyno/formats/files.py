@@ -1,0 +1,131 @@
+"""Finds result files, and reads each with the reader that its content calls for."""
+
+import codecs
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tokendyno.core.errors import InputError
+from tokendyno.formats import own_csv, run_folder, table
+from tokendyno.formats.piece import Damaged, Piece
+from tokendyno.formats.readers import aiperf, guidellm, inference_perf, inferencex, sglang, vllm
+from tokendyno.formats.run_file import FORMAT, RUN_FILE
+
+LARGEST_FILE = 512 << 20
+_HEAD_SIZE = 64 << 10
+_READERS = (sglang, vllm, aiperf, guidellm, inference_perf, inferencex)
+_STARTS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+_RESULT_WORDS = re.compile(
+    rf'"({FORMAT}|backend|model_id|mean_ttft(_ms)?|request_throughput|request_latency|generative_benchmark'
+    r'|guidellm_version|load_summary|tput_per_gpu)"'
+)
+_SPACE = re.compile(r"\s*")
+
+
+def files_in(folder: Path) -> Iterator[Path]:
+    """Hidden entries are passed over. A run folder gives only its run.json: the rest belongs to that."""
+    seen = set()
+    for root, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(root)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        if RUN_FILE in names:
+            names = [name for name in names if not name.endswith((".parquet", ".html"))]
+        yield from (Path(root, name) for name in sorted(names) if not name.startswith("."))
+
+
+def read_file(file: Path) -> list[Piece]:
+    """Nothing for a file that is not a result. Raises Damaged."""
+    try:
+        if not file.is_file():
+            return []
+        with file.open("rb") as stream:
+            raw = stream.read(_HEAD_SIZE)
+            head = _decode(raw, whole=False)
+            is_json = bool(_STARTS_AS_JSON.match(head))
+            layout = None if is_json or "\0" in head[:16] else table.find_layout(head)
+            if not (is_json or layout):
+                return _refuse_if_named_as_result(file, head)
+            if file.stat().st_size > LARGEST_FILE:
+                raise Damaged(f"it is over {LARGEST_FILE >> 20} MiB, the most that is read")
+            content = _decode(raw + stream.read(), whole=True) if len(raw) == _HEAD_SIZE else head
+    except OSError as error:
+        raise Damaged(str(error.strerror)) from None
+    if not layout:
+        return _read_json(content, file)
+    rows = table.read_rows(content, layout)
+    return own_csv.read_own(rows) if own_csv.is_own(layout) else table.read_table(rows, layout, file)
+
+
+def _refuse_if_named_as_result(file: Path, head: str) -> list[Piece]:
+    """A crash leaves such files, and passing over them would hide a missing level."""
+    if file.suffix.lower() in (".json", ".jsonl"):
+        if head.strip("\0 \r\n") in ("", "{", "["):
+            raise Damaged("it is empty")
+        if head.lstrip().startswith("[" * 100):
+            raise Damaged("it is nested too deeply")
+        if _RESULT_WORDS.search(head):
+            raise Damaged("line 1: something stands before the JSON. Delete it")
+    return []
+
+
+def _decode(raw: bytes, whole: bool) -> str:
+    encoding = json.detect_encoding(raw)  # which knows the marks and the zero bytes of UTF-16
+    try:
+        return codecs.getincrementaldecoder(encoding)().decode(raw, final=whole)
+    except UnicodeDecodeError:
+        return raw.decode("cp1252" if encoding == "utf-8" else encoding, errors="replace")
+
+
+def _read_json(content: str, file: Path) -> list[Piece]:
+    pieces: list[Piece] = []
+    try:
+        for document in _documents(content):
+            if document.get("format") == FORMAT:
+                return run_folder.read_pieces(file)
+            reader = next((reader for reader in _READERS if reader.matches(document)), None)
+            pieces += reader.read(document, file) if reader else []
+    except json.JSONDecodeError as error:
+        if file.suffix.lower() not in (".json", ".jsonl") and not _RESULT_WORDS.search(content):
+            return []
+        raise Damaged(f"line {error.lineno}: not valid JSON ({error.msg}). Is it cut short?", pieces) from None
+    except RecursionError:
+        raise Damaged("it is nested too deeply") from None
+    except InputError as error:
+        raise Damaged(str(error).removeprefix(f"{file} ").rstrip(".")) from None
+    except (TypeError, AttributeError, ValueError, OverflowError) as error:
+        raise Damaged(f"a value has an unexpected form ({error})") from None
+    return pieces
+
+
+def _documents(content: str) -> Iterator[dict[str, Any]]:
+    """The objects of a file that is one, a list of them, or several in a row."""
+    try:
+        values: Any = [msgspec.json.decode(content)]
+    except msgspec.DecodeError:
+        values = _values_in_a_row(content)
+    for value in values:
+        yield from (item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict))
+
+
+def _values_in_a_row(content: str) -> Iterator[Any]:
+    """Slower than msgspec, but takes JSON Lines and a bare Infinity."""
+    decoder, position = json.JSONDecoder(), 0
+    content = re.sub(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}", _keep_only_pairs, content) if "\\ud" in content else content
+    while (position := _SPACE.match(content, position).end()) < len(content):  # type: ignore[union-attr]
+        value, position = decoder.raw_decode(content, position)
+        yield value
+
+
+def _keep_only_pairs(half: re.Match[str]) -> str:
+    """Half of a surrogate pair cannot be written out again."""
+    before, after = half.string[half.start() - 6 : half.start()], half.string[half.end() : half.end() + 6]
+    partner, pattern = (after, r"\\u[dD][c-fC-F]") if half[0][3] in "89abAB" else (before, r"\\u[dD][89abAB]")
+    return half[0] if re.match(pattern, partner) else "\\ufffd"

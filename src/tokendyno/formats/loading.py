@@ -1,0 +1,125 @@
+"""From paths to analysed sweeps, whatever tool wrote them."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from tokendyno.analysis.objectives import judge
+from tokendyno.analysis.selection import select
+from tokendyno.analysis.sweeps import analyse
+from tokendyno.core.errors import InputError
+from tokendyno.core.quantities import parse_profile
+from tokendyno.core.results import Results, Sweep, Unread
+from tokendyno.core.setup import Facts, Setup, fact_text, is_volatile, number_fact
+from tokendyno.core.slo import Slo
+from tokendyno.formats.files import files_in, read_file
+from tokendyno.formats.grouping import join
+from tokendyno.formats.path_facts import PathFacts
+from tokendyno.formats.piece import Damaged, Piece
+
+_KNOWN = (
+    "tokendyno, vLLM, SGLang, AIPerf, GuideLLM, inference-perf or InferenceX, or a CSV with a concurrency and a figure"
+)
+_LOAD_FACTS = {"concurrency": "concurrency", "conc": "concurrency", "rate": "rate"}
+_LENGTH_FACTS = {"input_tokens": "input_tokens", "isl": "input_tokens"}
+_LENGTH_FACTS |= {"output_tokens": "output_tokens", "osl": "output_tokens"}
+
+
+def load_results(paths: Sequence[Path], slo: Slo | None, facts: Setup, path_facts: PathFacts, where: Facts) -> Results:
+    pieces: list[Piece] = []
+    skipped, damaged, named = 0, [], set(paths)
+    for file in _files(paths):
+        try:
+            found = [piece for piece in read_file(file) if file in named or not _repeats_its_source(piece, paths)]
+            skipped += not found
+        except Damaged as error:
+            found = list(error.sound)
+            damaged.append(Unread(str(file), str(error)))
+        given = path_facts.of(str(file)) | facts if found else {}
+        for piece in found:
+            piece.sweep = _with_facts(piece, given)
+            piece.sweep = _judged(piece, slo) if slo else piece.sweep
+            piece.latencies = ()
+        pieces += found
+    if not pieces:
+        raise InputError(_why_nothing(paths, damaged))
+    path_facts.check_used(example=pieces[0].sweep.source or "")
+    sweeps = tuple(map(analyse, select(list(join(pieces)), where)))
+    return Results(sweeps, skipped=skipped, damaged=tuple(damaged))
+
+
+def _files(paths: Sequence[Path]) -> Iterator[Path]:
+    """Each once, however many of the paths lead to it."""
+    seen = set()
+    for path in paths:
+        if not os.path.exists(path):  # noqa: PTH110  # Path.exists raises for a name that is too long
+            raise InputError(f"{path} does not exist. Give a result file, a run folder, or a folder that holds some.")
+        for file in files_in(path) if path.is_dir() else [path]:
+            if (real := os.path.realpath(file)) not in seen:
+                seen.add(real)
+                yield file
+
+
+def _repeats_its_source(piece: Piece, paths: Sequence[Path]) -> bool:
+    """An export that lies beside its results would count them twice."""
+    if not piece.exported_from or not os.path.exists(piece.exported_from):  # noqa: PTH110
+        return False
+    source = Path(piece.exported_from).resolve()
+    return any(source.is_relative_to(path.resolve()) for path in paths)
+
+
+def _why_nothing(paths: Sequence[Path], damaged: list[Unread]) -> str:
+    if damaged:
+        more = f" {len(damaged) - 3} more files are damaged." if len(damaged) > 3 else ""
+        return (
+            " ".join(f"{unread.file}: {unread.reason.rstrip('.')}." for unread in damaged[:3]).replace("?.", "?") + more
+        )
+    return f"There is no result in {', '.join(map(str, paths)) or 'no paths'}. Give files of {_KNOWN}."
+
+
+def _with_facts(piece: Piece, given: Setup) -> Sweep:
+    """A given fact wins over a recorded one, with a note. Lengths and loads go where they belong."""
+    sweep = piece.sweep
+    overruled = {
+        key: value for key, value in sweep.setup.items() if value is not None and given.get(key, value) != value
+    }
+    if overruled:
+        piece.apart = (piece.apart, frozenset(overruled.items()))  # one new name does not make two configurations one
+        recorded = ", ".join(f"{key}={fact_text(value)}" for key, value in overruled.items())
+        sweep = replace(sweep, notes=(*sweep.notes, f"Given facts take the place of the recorded {recorded}."))
+    setup = sweep.setup | {key: value for key, value in given.items() if not is_volatile(key)}
+    lengths: dict[str, Any] = {}
+    if "profile" in setup and ("profile" in given or not piece.whole):
+        try:
+            lengths = parse_profile(str(setup["profile"]))._asdict()
+            del setup["profile"]
+        except InputError:
+            if "profile" in given:
+                raise
+    lengths |= {name: round(n) for key, name in _LENGTH_FACTS.items() if (n := number_fact(setup, key))}
+    load: dict[str, Any] = {name: n for key, name in _LOAD_FACTS.items() if (n := number_fact(setup, key))}
+    if lengths:
+        workload = replace(sweep.workload, **lengths)
+        roughly = workload.lengths == "observed" and workload.profile
+        sweep = replace(sweep, workload=replace(workload, lengths="nominal") if roughly else workload)
+    points = tuple(point if any(point.load) else replace(point, **load) for point in sweep.points)
+    kept = {key: value for key, value in setup.items() if key not in _LENGTH_FACTS and key not in _LOAD_FACTS}
+    return replace(sweep, setup=kept, points=points)
+
+
+def _judged(piece: Piece, slo: Slo) -> Sweep:
+    sweep, points, notes = piece.sweep, [], []
+    for point, read in zip(sweep.points, piece.latencies, strict=True):
+        if sweep.slo and sweep.slo != slo:
+            point = replace(point, goodput_rps=None)  # it was for other limits
+        points.append(judged := judge(point, read() if read else None, slo))
+        if any(check.share_within is not None for check in judged.slo_checks):
+            continue
+        if any(not limit.statistic for limit in slo.limits):
+            notes.append("The files hold summaries only, so each limit for a request is held against the p99.")
+        if judged.goodput_rps is not None and not sweep.slo:
+            notes.append("Goodput is as the files record it, under the limits that they were measured with.")
+    return replace(sweep, slo=slo, points=tuple(points), notes=tuple(dict.fromkeys([*sweep.notes, *notes])))

@@ -1,0 +1,1 @@
+"""One file for each foreign format. Each has `matches(document)` and `read(document, file)`."""

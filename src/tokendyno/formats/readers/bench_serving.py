@@ -1,0 +1,69 @@
+"""What the result files of vLLM and SGLang share: both grew from one script."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from tokendyno.core.results import Point, Stats
+from tokendyno.core.samples import Latencies, floats
+from tokendyno.formats.fields import LARGEST, count, flat_stats, number, text
+from tokendyno.formats.piece import Damaged
+
+
+def read_point(document: Any) -> tuple[Point, Latencies | None]:
+    completed, failed = count(document, "completed"), count(document, "failed")
+    sent = len(errors) if isinstance(errors := document.get("errors"), list) else count(document, "num_prompts")
+    if failed is None and sent is not None and completed is not None:
+        failed = max(0, sent - completed)
+    point = Point(
+        concurrency=count(document, "max_concurrency") or None,
+        rate=number(document, "request_rate") or None,
+        completed=completed,
+        failed=failed,
+        duration_s=number(document, "duration"),
+        input_tokens_total=count(document, "total_input_tokens"),
+        output_tokens_total=count(document, "total_output_tokens"),
+        text_tokens_total=count(document, "total_output_tokens_retokenized"),
+        output_tps=number(document, "output_throughput"),
+        request_rps=number(document, "request_throughput"),
+        goodput_rps=number(document, "request_goodput", "request_goodput:"),  # older clients wrote the colon
+        ttft_ms=flat_stats(document, "{}_ttft_ms"),
+        tpot_ms=flat_stats(document, "{}_tpot_ms"),
+        itl_ms=flat_stats(document, "{}_itl_ms"),
+        e2e_ms=flat_stats(document, "{}_e2el_ms" if "mean_e2el_ms" in document else "{}_e2e_latency_ms"),
+    )
+    if not document.get("ttfts"):
+        return point, None
+    from tokendyno.analysis.metrics import stats
+
+    latencies = _request_latencies(document)
+    fuller = {f"{name}_ms": _filled(point.latency(name), stats(latencies[name])) for name in ("ttft", "tpot", "e2e")}
+    return replace(point, **fuller), latencies
+
+
+def endpoint_of(document: Any) -> str | None:
+    backend = text(document, "backend", "endpoint_type")
+    return backend and ("chat" if "chat" in backend else "generate" if backend == "sglang" else "completions")
+
+
+def _request_latencies(document: Any) -> Latencies:
+    """The lists are in seconds, and hold failed requests too."""
+    try:
+        errors = document.get("errors") or [""] * len(document["ttfts"])
+        requests = zip(document["ttfts"], document["itls"], document["output_lens"], errors, strict=True)
+        rows = [
+            (ttft, sum(gaps) / (tokens - 1) if tokens > 1 else None, max(gaps, default=None), ttft + sum(gaps))
+            for ttft, gaps, tokens, error in requests
+            if tokens and not error
+        ]
+        if not all(0 <= seconds < LARGEST for row in rows for seconds in row if seconds is not None):
+            raise ValueError
+        metrics = enumerate(("ttft", "tpot", "itl", "e2e"))
+        return {metric: 1000 * floats(row[index] for row in rows) for index, metric in metrics}
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise Damaged("ttfts, itls, output_lens and errors are not lists with a sound entry for each request") from None
+
+
+def _filled(recorded: Stats, computed: Stats) -> Stats:
+    missing = [name for name in Stats.__struct_fields__ if getattr(recorded, name) is None]
+    return replace(recorded, **{name: getattr(computed, name) for name in missing})

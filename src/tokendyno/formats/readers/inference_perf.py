@@ -1,0 +1,55 @@
+"""inference-perf's lifecycle metrics, one file a stage. Times are in seconds."""
+
+from pathlib import Path
+from typing import Any
+
+from tokendyno.core.results import Point, Stats, Workload
+from tokendyno.formats.fields import at, count, number, stats_from
+from tokendyno.formats.piece import Piece, imported
+
+_TPOT_NOTE = (
+    "inference-perf's own time per output token does not fit its other figures, so mean TPOT is worked out from mean "
+    "latency, TTFT and output length, and its percentiles and ITL are left out."
+)
+
+
+def matches(document: dict[str, Any]) -> bool:
+    """Neither the summary, which pools all stages, nor the server-side Prometheus file names a load."""
+    loads = ("load_summary.requested_rate", "load_summary.concurrency")
+    return "successes" in document and any(at(document, field) is not None for field in loads)
+
+
+def read(document: dict[str, Any], file: Path) -> list[Piece]:
+    successes, concurrency = document["successes"], count(document, "load_summary.concurrency") or None
+    completed, request_rps = count(successes, "count"), number(successes, "throughput.requests_per_sec")
+    input_mean, output_mean = number(successes, "prompt_len.mean"), number(successes, "output_len.mean")
+    ttft, e2e = _stats(successes, "time_to_first_token"), _stats(successes, "request_latency")
+    tpot, itl, notes = _stats(successes, "time_per_output_token"), _stats(successes, "inter_token_latency"), []
+    if ttft.mean and e2e.mean and output_mean and output_mean > 1 and e2e.mean > ttft.mean:
+        implied_ms = (e2e.mean - ttft.mean) / (output_mean - 1)
+        if not tpot.mean or abs(tpot.mean / implied_ms - 1) > 0.2:
+            tpot, itl, notes = Stats(implied_ms), Stats(), [_TPOT_NOTE]
+    delay_s = at(document, "load_summary.schedule_delay.mean")  # may be slightly negative
+    point = Point(
+        concurrency=concurrency,
+        rate=None if concurrency else number(document, "load_summary.requested_rate") or None,
+        completed=completed,
+        failed=count(document, "failures.count"),
+        duration_s=completed / request_rps if completed and request_rps else None,
+        input_tokens_total=round(input_mean * completed) if input_mean and completed else None,
+        output_tokens_total=round(output_mean * completed) if output_mean and completed else None,
+        output_tps=number(successes, "throughput.output_tokens_per_sec"),
+        request_rps=request_rps,
+        ttft_ms=ttft,
+        tpot_ms=tpot,
+        itl_ms=itl,
+        e2e_ms=e2e,
+        lag_ms=Stats(1000 * delay_s) if isinstance(delay_s, float) and 0 < delay_s < 1e9 else Stats(),
+    )
+    # The files name neither model nor hardware, so only those of one folder are known to belong together.
+    return [imported("inference-perf", file, {}, Workload(lengths="observed"), point, notes=notes, apart=file.parent)]
+
+
+def _stats(successes: Any, metric: str) -> Stats:
+    summary = at(successes, f"latency.{metric}")
+    return stats_from(lambda name: number(summary, "median" if name == "p50" else name), 1000)

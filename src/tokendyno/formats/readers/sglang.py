@@ -1,0 +1,72 @@
+"""SGLang's serving benchmark."""
+
+from pathlib import Path
+from typing import Any
+
+from tokendyno.core.results import Workload
+from tokendyno.core.setup import Setup
+from tokendyno.formats.engine_setup import SERVER_INFO_KEYS_IN_SETUP, engine_setup
+from tokendyno.formats.fields import count, number, settings_from, text
+from tokendyno.formats.piece import Piece, imported
+from tokendyno.formats.readers.bench_serving import endpoint_of, read_point
+
+_OWN_KEYS = ("total_output_tokens_retokenized", "mean_e2e_latency_ms", "server_info", "random_range_ratio")
+_MODEL_KEYS = ("served_model_name", "model_path")
+_last_server: list[Any] = [None, None]  # the files of a sweep repeat the same 400 settings
+
+
+def matches(document: dict[str, Any]) -> bool:
+    return any(key in document for key in _OWN_KEYS) and ("mean_ttft_ms" in document or "completed" in document)
+
+
+def read(document: dict[str, Any], file: Path) -> list[Piece]:
+    point, latencies = read_point(document)
+    setup, engine_settings = _describe(document.get("server_info"))
+    if tag := text(document, "tag"):
+        setup = setup | {"tag": tag}
+    return [
+        imported(
+            "sglang",
+            file,
+            setup,
+            _workload(document),
+            point,
+            engine_settings=engine_settings,
+            latencies=lambda: latencies,
+        )
+    ]
+
+
+def _describe(server_info: Any) -> tuple[Setup, Setup]:
+    if not isinstance(server_info, dict):
+        return {}, {}
+    server_info.pop("internal_states", None)
+    if server_info != _last_server[0]:
+        model = text(server_info, *_MODEL_KEYS)
+        setup = {"model": model, "engine": "sglang"} | engine_setup({"server_info": server_info})
+        rest = {
+            key: value
+            for key, value in server_info.items()
+            if key not in SERVER_INFO_KEYS_IN_SETUP and (value != model or value is None)
+        }
+        _last_server[:] = server_info, (setup, settings_from(rest))
+    described: tuple[Setup, Setup] = _last_server[1]
+    return described
+
+
+def _workload(document: dict[str, Any]) -> Workload:
+    dataset, endpoint = text(document, "dataset_name"), endpoint_of(document)
+    if dataset and not dataset.startswith("random"):
+        cap = count(document, "sharegpt_output_len")
+        details: Setup = {"dataset": dataset, **({"output_len": cap} if cap else {})}
+        return Workload(lengths="observed", endpoint=endpoint, details=details)
+    lengths = count(document, "random_input_len"), count(document, "random_output_len")
+    ratio = number(document, "random_range_ratio")
+    varied = ratio not in (1, None)  # each length is then drawn from ratio x length up to the length
+    return Workload(
+        input_tokens=lengths[0],
+        output_tokens=lengths[1],
+        lengths="observed" if not all(lengths) else "nominal" if varied else "fixed",
+        endpoint=endpoint,
+        details={"random_range_ratio": ratio} if varied else {},
+    )

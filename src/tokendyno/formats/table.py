@@ -1,0 +1,201 @@
+"""A plain CSV or TSV with a row for each point, as people and spreadsheets save it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tokendyno.core.results import Point, Stats, Workload
+from tokendyno.core.rows import COUNT_COLUMNS, FIXED_COLUMNS, LATENCY_COLUMNS, RATE_COLUMNS
+from tokendyno.core.setup import Fact, Setup, is_volatile, typed_fact
+from tokendyno.formats.fields import LARGEST, SMALLEST, settings_from
+from tokendyno.formats.piece import Damaged, Piece, imported
+from tokendyno.formats.table_header import FIGURES, NUMBERS, WHOLE_NUMBERS, Column, understand
+from tokendyno.formats.table_numbers import Ambiguous, decimal_mark, is_missing, parse_number, readings
+
+DETAILS = "details"  # in our own CSV: all that has no column
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+_HEADER_WITHIN_LINES = 30
+_NO_POINT = re.compile(r"#|((grand )?total|sum|average|mean):?$", re.IGNORECASE)
+_MEASUREMENT = re.compile(r"(^|_)(ms|s|sec|tps|rps|tok|pct|percent|util\w*|w|watts|power|throughput|latency)(_|$)")
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    header_line: int  # from 0
+    columns: list[Column]
+
+
+class Row(NamedTuple):
+    line: int
+    numbers: dict[str, float]
+    texts: dict[str, str]
+
+
+def find_layout(text: str) -> Layout | None:
+    """The first line that names a load and a figure. Titles may stand above it."""
+    for index, line in enumerate(re.split(r"\r\n?|\n", text, maxsplit=_HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]):
+        if not re.search("conc|rate|qps|users|streams", line, re.IGNORECASE):
+            continue
+        for delimiter in (delimiter for delimiter in ",;\t|" if delimiter in line):
+            headers = next(csv.reader([line[:65536]], delimiter=delimiter, skipinitialspace=True))
+            columns = [understand(header.strip()) for header in headers]
+            keys = {column.key for column in columns}
+            if keys & {"concurrency", "rate"} and (keys & FIGURES or any(map(_is_bare_throughput, keys))):
+                return Layout(delimiter, index, columns)
+    return None
+
+
+def read_rows(text: str, layout: Layout) -> list[Row]:
+    _check_header(layout)
+    cells = list(_cells(text, layout))
+    if not cells:
+        raise Damaged("there is no row under the header")
+    numeric = ((cell, key in WHOLE_NUMBERS) for _, row in cells for key, cell in row.items() if key in NUMBERS)
+    mark = decimal_mark(numeric, layout.delimiter)
+    by_key = {column.key: column for column in layout.columns}
+    return [
+        Row(
+            line,
+            {
+                k: _number(cell, by_key[k], mark, line)
+                for k, cell in row.items()
+                if k in NUMBERS and not is_missing(cell)
+            },
+            {key: _unguarded(cell) for key, cell in row.items() if key not in NUMBERS and cell},
+        )
+        for line, row in cells
+    ]
+
+
+def read_table(rows: list[Row], layout: Layout, file: Path) -> list[Piece]:
+    measurements = _other_measurements(rows)
+    notes = [f"The column '{column.header}' is taken for a mean." for column in layout.columns if column.taken_for_mean]
+    if ignored := [column.header for column in layout.columns if column.key in measurements]:
+        notes.append(f"These columns are left out, as figures that tokendyno does not know: {', '.join(ignored)}.")
+    # Tables of different figures are different experiments, even where their levels overlap.
+    figures = frozenset(column.key for column in layout.columns) & FIGURES
+    pieces = []
+    for row in rows:
+        if not any(key in row.numbers for key in ("concurrency", "rate")):
+            raise Damaged(f"line {row.line} has neither a concurrency nor a rate. Fill it in, or delete the row")
+        setup = {key: value for key, value in facts_in(row).items() if key not in measurements}
+        piece = imported("table", file, setup, workload_in(row), point_in(row), notes=notes, apart=figures)
+        pieces.append(piece.with_origin(row.texts.get("origin")))
+    return pieces
+
+
+def facts_in(row: Row) -> Setup:
+    facts: Setup = {key: typed_fact(key, cell) for key, cell in row.texts.items() if key != DETAILS}
+    facts |= {key: _plain(value) for key, value in row.numbers.items()}
+    return settings_from({key: value for key, value in facts.items() if key not in FIXED_COLUMNS})
+
+
+def workload_in(row: Row) -> Workload:
+    lengths: dict[str, Any] = {key: round(row.numbers.get(key, 0)) or None for key in ("input_tokens", "output_tokens")}
+    whole = all(row.numbers.get(key, 0.0).is_integer() for key in lengths)
+    return Workload(**lengths, lengths="nominal" if whole and all(lengths.values()) else "observed")
+
+
+def point_in(row: Row) -> Point:
+    numbers = row.numbers
+    fields: dict[str, Any] = {key: numbers.get(key) for key in RATE_COLUMNS}
+    fields |= {key: round(numbers[key]) if key in numbers else None for key in COUNT_COLUMNS}
+    fields |= {key: fields[key] or None for key in ("concurrency", "rate")}
+    if fields["output_tps"] is None and {"output_tps_per_gpu", "gpus"} <= numbers.keys():
+        fields["output_tps"] = numbers["output_tps_per_gpu"] * numbers["gpus"]
+    statistics: dict[str, dict[str, float]] = {}
+    for key, (metric, statistic) in LATENCY_COLUMNS.items():
+        if key in numbers:
+            statistics.setdefault(f"{metric}_ms", {})[statistic] = numbers[key]
+    fields |= {name: Stats(**values) for name, values in statistics.items()}
+    return Point(**fields)
+
+
+def _check_header(layout: Layout) -> None:
+    where, keys = f"line {layout.header_line + 1}", [column.key for column in layout.columns]
+    for column in layout.columns:
+        if column.key and keys.count(column.key) > 1:
+            raise Damaged(f"{where} has two columns for {column.key}. Delete or rename one")
+        if column.scale is None:
+            raise Damaged(f"{where}: '{column.header}' has no unit. Add (ms) or (s) to it")
+        if _is_bare_throughput(column.key) and not {"output_tps", "output_tps_per_gpu"} & set(keys):
+            raise Damaged(f"{where}: '{column.header}' may count input too. If it is output alone, name it output_tps")
+    if "output_tps_per_gpu" in keys and not {"output_tps", "gpus"} & set(keys):
+        raise Damaged(f"{where} has throughput per GPU, but no column gpus. Add one")
+
+
+def _is_bare_throughput(key: str) -> bool:
+    return bool(re.fullmatch(r"(throughput_)?(tps|tok(en)?s?_(per_)?s(ec)?)|throughput", key))
+
+
+def _cells(text: str, layout: Layout) -> Iterator[tuple[int, dict[str, str]]]:
+    source = io.StringIO(text, newline="")
+    for _ in range(layout.header_line + 1):
+        source.readline()
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    reader = csv.reader(source, delimiter=layout.delimiter, skipinitialspace=True, strict=True)
+    named = max(index for index, column in enumerate(layout.columns, 1) if column.key)
+    headers = [column.header for column in layout.columns]
+    try:
+        for cells in reader:
+            line, cells = (
+                reader.line_num + layout.header_line + 1,
+                [cell.replace("\u00a0", " ").strip() for cell in cells],
+            )
+            if _is_no_data(cells) or cells == headers:
+                continue
+            if any(cells[len(headers) :]) or len(cells) < named:
+                raise Damaged(
+                    f"line {line} has {len(cells)} cells, and the header {named}. "
+                    f"Is the file cut short, or does a value hold an unquoted '{layout.delimiter}'?"
+                )
+            yield line, {column.key: cell for column, cell in zip(layout.columns, cells, strict=False) if column.key}
+    except csv.Error as error:
+        raise Damaged(f"line {reader.line_num + layout.header_line + 1}: {error}") from None
+
+
+def _is_no_data(cells: list[str]) -> bool:
+    """An empty row, a footnote, a row of totals, or the rule of a Markdown table."""
+    filled = [cell for cell in cells if cell.strip("-: ")]
+    return not filled or bool(_NO_POINT.match(cells[0])) or (len(filled) == 1 and not readings(filled[0]))
+
+
+def _number(cell: str, column: Column, mark: str | None, line: int) -> float:
+    try:
+        value = parse_number(cell, mark) * (column.scale or 1)
+    except Ambiguous as error:
+        raise Damaged(
+            f"line {line}: '{cell}' under {column.header} may be {error}. Save it without thousands separators, "
+            "and with a decimal point and commas between cells"
+        ) from None
+    except ValueError:
+        value = -1
+    if not 0 <= value <= LARGEST or (column.key in ("concurrency", "gpus", "tp") and not value.is_integer()):
+        kind = "whole number" if column.key in WHOLE_NUMBERS else "number"
+        raise Damaged(f"line {line}: '{cell[:40]}' under {column.header} is not a plain {kind} of zero or more")
+    return value if value >= SMALLEST else 0.0
+
+
+def _other_measurements(rows: list[Row]) -> set[str]:
+    """Unknown numeric columns that would put each level in a sweep of its own, and so are not settings."""
+    found = set()
+    for key in {key for row in rows for key in row.texts if not is_volatile(key)}:
+        loads: dict[str, set[tuple[float | None, ...]]] = {}
+        for row in (row for row in rows if key in row.texts and not is_missing(row.texts[key])):
+            loads.setdefault(row.texts[key], set()).add((row.numbers.get("concurrency"), row.numbers.get("rate")))
+        numeric = all(readings(cell.rstrip("% ").lstrip("$-")) for cell in loads)
+        one_level_each = all(len(levels) == 1 for levels in loads.values()) and len(set().union(*loads.values())) > 2
+        if numeric and (one_level_each or _MEASUREMENT.search(key)):
+            found.add(key)
+    return found
+
+
+def _plain(value: float) -> Fact:
+    return int(value) if value.is_integer() else value
+
+
+def _unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell

@@ -1,0 +1,54 @@
+"""Points in the result JSON of `vllm bench serve`: one object a line, as its --append-result writes them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from tokendyno.core.results import Point, Stats, Sweep
+from tokendyno.core.setup import fact_text
+
+_BACKENDS = {"chat": "openai-chat", "completions": "openai"}
+_METRICS = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2e": "e2el"}
+
+
+def encode_vllm(sweeps: Sequence[Sweep]) -> bytes:
+    return msgspec.json.Encoder().encode_lines([_result(sweep, point) for sweep in sweeps for point in sweep.points])
+
+
+def _result(sweep: Sweep, point: Point) -> dict[str, Any]:
+    tokens = point.input_tokens_total, point.output_tokens_total
+    backend = _BACKENDS.get(sweep.workload.endpoint or "")
+    metadata = {key: fact_text(value) for key, value in sweep.setup.items() if value is not None and key != "model"}
+    if sweep.workload.profile:
+        metadata["profile"] = sweep.workload.name
+    return metadata | {
+        "date": point.started_at and f"{datetime.fromisoformat(point.started_at):%Y%m%d-%H%M%S}",
+        "endpoint_type": backend,
+        "backend": backend,
+        "label": metadata.get("label"),
+        "model_id": sweep.setup.get("model"),
+        "origin": sweep.origin,
+        "exported_from": sweep.source,
+        "num_prompts": None if point.completed is None or point.failed is None else point.completed + point.failed,
+        "request_rate": point.rate or "inf",
+        "max_concurrency": point.concurrency,
+        "duration": point.duration_s,
+        "completed": point.completed,
+        "failed": point.failed,
+        "total_input_tokens": tokens[0],
+        "total_output_tokens": tokens[1],
+        "request_throughput": point.request_rps,
+        "request_goodput": point.goodput_rps,
+        "output_throughput": point.output_tps,
+        "total_token_throughput": (tokens[0] + tokens[1]) / point.duration_s
+        if tokens[0] is not None and tokens[1] is not None and point.duration_s
+        else None,
+        **{
+            f"{'median' if statistic == 'p50' else statistic}_{theirs}_ms": value
+            for ours, theirs in _METRICS.items()
+            for statistic in Stats.__struct_fields__
+            if (value := getattr(point.latency(ours), statistic)) is not None
+        },
+    }

@@ -1,0 +1,104 @@
+"""A comparison: each pair level by level, then the decisions."""
+
+from collections.abc import Iterator
+
+from tokendyno.core.comparison import Change, Comparison, LevelChange, ModelChoice, Pair, Verdict
+from tokendyno.core.setup import Fact, fact_text, model_name
+from tokendyno.report.document import Block, Column, Text, figure, percent, table_of
+from tokendyno.report.results_view import damaged_blocks
+
+_LONGEST_VALUE = 60
+_MOST_DIFFERENCES = 20
+
+
+def _interval(bounds: tuple[float, float] | None) -> str:
+    return f"{percent(bounds[0])} to {percent(bounds[1])}" if bounds else ""
+
+
+def _latency(change: Change) -> str:
+    return percent(change.change_pct) + (
+        f" {change.verdict}" if change.verdict in (Verdict.BETTER, Verdict.WORSE) else ""
+    )
+
+
+_LEVEL_COLUMNS: list[Column[LevelChange]] = [
+    Column("load", lambda point: point.load.short),
+    Column("A\ntok/s", lambda point: figure(point.output_tps[0])),
+    Column("B\ntok/s", lambda point: figure(point.output_tps[1])),
+    Column("change", lambda point: percent(point.change_pct)),
+    Column("interval", lambda point: _interval(point.interval_pct)),
+    Column("verdict", lambda point: "" if point.verdict == Verdict.NOISE_UNKNOWN else point.verdict, numeric=False),
+    Column("A TTFT\nms", lambda point: figure(point.mean_ttft_ms.a), 1),
+    Column("B TTFT\nms", lambda point: figure(point.mean_ttft_ms.b), 1),
+    Column("TTFT\nchange", lambda point: _latency(point.mean_ttft_ms)),
+    Column("A TPOT\nms", lambda point: figure(point.mean_tpot_ms.a), 2),
+    Column("B TPOT\nms", lambda point: figure(point.mean_tpot_ms.b), 2),
+    Column("TPOT\nchange", lambda point: _latency(point.mean_tpot_ms)),
+]
+_CHOICE_COLUMNS: list[Column[ModelChoice]] = [
+    Column("model", lambda choice: _model(choice.model), numeric=False),
+    Column("better", lambda choice: choice.better or "neither", numeric=False),
+    Column("why", lambda choice: choice.reason, numeric=False),
+]
+
+
+def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
+    yield Text(f"A is {comparison.sides[0]}, and B is {comparison.sides[1]}. Changes are from A to B.")
+    for pair in comparison.pairs:
+        yield from pair_blocks(pair)
+    if comparison.unmatched:
+        yield Text("Without a partner", "heading")
+    for lone in comparison.unmatched:
+        yield Text(f"{lone.side}: {_model(lone.model)}, {lone.workload.name}, in {lone.source}")
+    if comparison.models:
+        yield Text("The better side", "heading")
+        yield table_of(comparison.models, _CHOICE_COLUMNS)
+    yield from damaged_blocks(comparison.damaged)
+    if (limit := comparison.regression_limit_pct) is not None:
+        yield Text(f"Gate at {limit:g}%: {'failed' if comparison.regressions else 'passed'}", "heading")
+        yield from (Text(regression, "warning") for regression in comparison.regressions)
+
+
+def pair_title(pair: Pair) -> str:
+    return f"{_model(pair.model)}, {pair.workload.name} ({' against '.join(dict.fromkeys(pair.origins))})"
+
+
+def pair_blocks(pair: Pair) -> Iterator[Block]:
+    yield Text(pair_title(pair), "heading")
+    yield Text(f"Settings that differ: {_differences(pair) or 'none that the results record'}.")
+    if pair.not_recorded:
+        yield Text(f"Recorded on one side only: {', '.join(pair.not_recorded)}.", "aside")
+    if pair.points:
+        yield table_of(pair.points, _LEVEL_COLUMNS)
+        if any(point.interval_pct for point in pair.points):
+            yield Text("Latencies are means. The intervals hold for all levels together, with 98% confidence.", "aside")
+    else:
+        yield Text("The two sides share no level.")
+    a, b = pair.peaks
+    if a and b:
+        verdict = f" ({_interval(pair.peak_interval_pct)}: {pair.peak_verdict})" if pair.peak_interval_pct else ""
+        per_gpu = f"; per GPU {percent(pair.peak_per_gpu_change_pct)}" if "gpus" in pair.differences else ""
+        yield Text(
+            f"Peak: {percent(pair.peak_change_pct)}{verdict}, from {figure(a.output_tps)} tok/s at {a.load} to "
+            f"{figure(b.output_tps)} at {b.load}{per_gpu if pair.peak_per_gpu_change_pct is not None else ''}."
+        )
+    for speed in pair.at_user_tps:
+        ours, theirs = map(figure, speed.output_tps_per_gpu)
+        outcome = speed.reason or f"{percent(speed.change_pct)}, from {ours} to {theirs} tok/s per GPU"
+        yield Text(f"At {speed.user_tps:g} tok/s a user: {'no figure, since ' if speed.reason else ''}{outcome}.")
+    yield from (Text(f"Warning: {found.code}: {found.message}", "warning") for found in pair.findings)
+
+
+def _differences(pair: Pair) -> str:
+    texts = [f"{key} ({' to '.join(map(_short, values))})" for key, values in pair.differences.items()]
+    more = len(texts) - _MOST_DIFFERENCES
+    return ", ".join(texts[:_MOST_DIFFERENCES]) + (f", and {more} more that --json lists" if more > 0 else "")
+
+
+def _short(value: Fact) -> str:
+    text = fact_text(value)
+    return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "..."
+
+
+def _model(model: Fact) -> str:
+    return model_name({"model": model})

@@ -1,0 +1,48 @@
+"""Output as blocks of plain text, which the terminal and Markdown each draw in their own way."""
+
+from collections.abc import Callable, Sequence
+from typing import Generic, Literal, NamedTuple, TypeVar
+
+from tokendyno.core.quantities import format_number
+
+Item = TypeVar("Item")
+
+
+class Text(NamedTuple):
+    text: str
+    kind: Literal["heading", "plain", "aside", "warning"] = "plain"
+
+
+class Column(NamedTuple, Generic[Item]):
+    header: str  # a line break is a hint for narrow output
+    cell: Callable[[Item], str]
+    dropped_at: int = 0  # on a narrow terminal the highest goes first; 0 never does
+    numeric: bool = True
+
+
+class Cells(NamedTuple):
+    header: str
+    texts: list[str]
+    dropped_at: int
+    numeric: bool
+
+
+class Table(NamedTuple):
+    columns: list[Cells]
+
+
+Block = Text | Table
+
+
+def table_of(items: Sequence[Item], columns: Sequence[Column[Item]]) -> Table:
+    """Columns that are empty throughout are left out."""
+    filled = (Cells(c.header, [c.cell(item) for item in items], c.dropped_at, c.numeric) for c in columns)
+    return Table([column for column in filled if any(column.texts)])
+
+
+def figure(value: float | None) -> str:
+    return "" if value is None else format_number(value)
+
+
+def percent(value: float | None) -> str:
+    return "" if value is None else f"{value:+.1f}%"

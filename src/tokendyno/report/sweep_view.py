@@ -1,0 +1,58 @@
+"""One sweep: its conditions, a table of its levels, and what follows."""
+
+from collections.abc import Iterator, Sequence
+
+from tokendyno.core.results import Estimate, Level, Sweep
+from tokendyno.report import sentences
+from tokendyno.report.document import Block, Column, Text, figure, table_of
+
+
+def _with_interval(estimate: Estimate) -> str:
+    if not estimate.mean or estimate.ci95_high is None:
+        return figure(estimate.mean)
+    return f"{figure(estimate.mean)}±{figure(estimate.ci95_high - estimate.mean)}"
+
+
+FIGURE_COLUMNS: list[Column[Level]] = [
+    Column("done", lambda level: "" if level.completed is None else str(level.completed), 3),
+    Column("failed", lambda level: str(level.failed or "")),
+    Column("output\ntok/s", lambda level: _with_interval(level.output_tps)),
+    Column("tok/s\n/GPU", lambda level: figure(level.output_tps_per_gpu), 4),
+    Column("tok/s\n/user", lambda level: figure(level.user_tps.mean), 1),
+    Column("req/s", lambda level: figure(level.request_rps.mean), 7),
+    Column("TTFT\nmean", lambda level: _with_interval(level.mean_ttft_ms)),
+    Column("TTFV\nmean", lambda level: figure(level.mean_ttfv_ms.mean)),
+    Column("TTFT\np99", lambda level: figure(level.p99_ttft_ms.mean), 2),
+    Column("TPOT\nmean", lambda level: _with_interval(level.mean_tpot_ms)),
+    Column("TPOT\np99", lambda level: figure(level.p99_tpot_ms.mean), 6),
+    Column("ITL\np99", lambda level: figure(level.p99_itl_ms.mean), 5),
+    Column("E2E\nmean", lambda level: figure(level.mean_e2e_ms.mean), 8),
+    Column("goodput\nreq/s", lambda level: figure(level.goodput_rps.mean), 1),
+    Column("SLO", lambda level: {True: "met", False: "missed", None: ""}[level.slo_met]),
+]
+
+
+def sweep_blocks(sweep: Sweep, with_source: bool) -> Iterator[Block]:
+    yield Text(sentences.title(sweep), "heading")
+    yield from (Text(line, "aside") for line in sentences.conditions(sweep))
+    if with_source:
+        yield Text(f"from {sweep.source}", "aside")
+    if sweep.levels:
+        header = "load" if any(level.rate for level in sweep.levels) else "conc."
+        load: Column[Level] = Column(header, lambda level: level.load.short + ("" if level.trusted else "*"))
+        yield table_of(sweep.levels, [load, *FIGURE_COLUMNS])
+        yield Text(legend(sweep.levels), "aside")
+    yield from map(Text, sentences.conclusions(sweep))
+    yield from (Text(f"Warning: {line}", "warning") for line in sentences.warnings(sweep))
+    yield from (Text(f"Note: {line}") for line in sentences.notes(sweep))
+
+
+def legend(levels: Sequence[Level]) -> str:
+    text = "Times in ms."
+    if any(level.mean_ttfv_ms.mean for level in levels):
+        text += " TTFV: time to the first visible answer text."
+    if any(level.repeats > 1 for level in levels):
+        text += f" Means of up to {max(level.repeats for level in levels)} runs, ± a 95% confidence interval."
+    if not all(level.trusted for level in levels):
+        text += " * left out of peaks and verdicts."
+    return text
