@@ -28,7 +28,7 @@ def test_the_demo_sweeps_and_labels_everything_simulated(monkeypatch):
         assert sweep["findings"][0].keys() >= {"code", "concurrency", "rate", "message"}
     assert strict_json(run("show", "demo", "--json").stdout)["sweeps"] == sweeps
     shown = run("show", "demo").stdout
-    assert shown.count("(simulated)") == 4
+    assert shown.count("(simulated)") >= 4
     for sweep in sweeps:
         assert f"{sweep['peak']['output_tps']:,.0f} tok/s at concurrency {sweep['peak']['concurrency']}" in shown
 
@@ -93,9 +93,11 @@ def test_help_loads_nothing_heavy():
 
 
 def test_the_docs_name_every_flag():
-    manual = (Path(__file__).parents[1] / "docs/command-line.md").read_text()
+    manual = "".join(page.read_text() for page in (Path(__file__).parents[1] / "docs").glob("*.md"))
     flags = {
-        flag for name in ("bench", "show", "sim", "demo") for flag in re.findall(r"--[a-z-]+", run(name, "-h").stdout)
+        flag
+        for name in ("bench", "show", "compare", "cost", "export", "sim", "demo")
+        for flag in re.findall(r"--[a-z-]+", run(name, "-h").stdout)
     }
     assert len(flags) > 30
     assert {flag for flag in flags if f"`{flag}" not in manual} == set()

@@ -1,13 +1,12 @@
 """What is found out, and what is refused, before the first point."""
 
 import json
-import os
 import socket
-from pathlib import Path
 
 import pytest
 
 from support.mock_server import answer, http_reply
+from support.result_files import REFERENCE, needs_reference
 from tokendyno import InputError, RunError
 from tokendyno.core.quantities import parse_profile, parse_seconds
 from tokendyno.core.setup import parse_facts
@@ -158,9 +157,9 @@ def test_vllm_is_described(serve, bench):
     assert setup == expected | {"model": "served", "gpus": None, "reasoning_parser": "none"}
 
 
-@pytest.mark.skipif("TOKENDYNO_REFERENCE_DATA" not in os.environ, reason="TOKENDYNO_REFERENCE_DATA is not set")
+@needs_reference
 def test_a_real_sglang_description(serve, bench):
-    folder = Path(os.environ["TOKENDYNO_REFERENCE_DATA"], "b300/results_595/sglang")
+    folder = REFERENCE / "b300/results_595/sglang"
     result = json.loads(next(folder.glob("deepseek*/1k1k/json/*")).read_text().splitlines()[0])
     setup = bench(serve(routes={"/get_server_info": result["server_info"]})).setup
     expected = {"engine": "sglang", "tp": 8, "kv_cache_dtype": "fp8_e4m3", "context_length": 16384}

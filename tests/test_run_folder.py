@@ -191,10 +191,10 @@ def test_format_1_opens_whole():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda text: text[:900], "damaged"),
+        (lambda text: text[:900], "cut short"),
         (lambda text: text.replace('"completed": ', '"completed": "x", "_": '), "damaged.*completed"),
         (lambda text: text.replace('"format_version": 1', '"format_version": 99'), "Upgrade"),
-        (lambda _: "{}", "not written by tokendyno"),
+        (lambda _: "", "empty"),
     ],
 )
 def test_a_damaged_run_file_is_named(change, message):
