@@ -8,17 +8,20 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from tokendyno.core.comparison import Comparison
 from tokendyno.core.costs import Costs
+from tokendyno.core.errors import RunError
 from tokendyno.core.prices import Amount, parse_prices
 from tokendyno.core.progress import Progress
-from tokendyno.core.quantities import parse_amount, parse_percent, split_list
+from tokendyno.core.quantities import parse_amount, parse_percent, parse_share, split_list
 from tokendyno.core.results import Results, Sweep
 from tokendyno.core.setup import Facts, fact_key, parse_facts
 from tokendyno.core.slo import optional_slo
 
 PathLike = str | os.PathLike[str]
-Source = Results | Sweep | Iterable[Sweep] | PathLike
+Source = Results | Sweep | PathLike | Iterable[Sweep | PathLike]
 
 
 def bench(
@@ -51,6 +54,7 @@ def bench(
     save_text: bool | None = None,
     out: PathLike | None = None,
     resume: bool = False,
+    report: bool = True,
     progress: bool = False,
 ) -> Results:
     """Sweeps a server and writes a run folder. The arguments are the flags of `tokendyno bench`; None is the default.
@@ -58,16 +62,25 @@ def bench(
     It blocks, and uses no asyncio, so it works inside a running event loop. Raises InputError for a bad setting, and
     RunError, with what was measured in its `results`, for a run that failed.
     """
-    options = {name: value for name, value in locals().items() if name not in ("out", "resume", "progress")}
+    options = {name: value for name, value in locals().items() if name not in ("out", "resume", "report", "progress")}
     from tokendyno.measure.bench import resume_run, start_run
     from tokendyno.report.progress import StderrProgress
+    from tokendyno.writing.report import write_run_report
 
     with closing(StderrProgress() if progress else Progress()) as listener:
-        return (resume_run if resume else start_run)(options, None if out is None else _path(out), listener)
+        try:
+            results = (resume_run if resume else start_run)(options, None if out is None else _path(out), listener)
+        except RunError as error:
+            if report and error.results:
+                write_run_report(error.results, listener)
+            raise
+        if report:
+            write_run_report(results, listener)
+        return results
 
 
 def load(
-    *paths: PathLike,
+    *paths: PathLike | Iterable[PathLike],
     slo: str | None = None,
     attainment: float | str | None = None,
     facts: Facts = (),
@@ -81,7 +94,8 @@ def load(
 
     patterns = [name_pattern] if isinstance(name_pattern, str) else name_pattern
     path_facts = PathFacts(patterns, None if facts_file is None else _path(facts_file))
-    return load_results(list(map(_path, paths)), optional_slo(slo, attainment), parse_facts(facts), path_facts, where)
+    flat = [_path(path) for given in paths for path in ([given] if isinstance(given, str | os.PathLike) else given)]
+    return load_results(flat, optional_slo(slo, attainment), parse_facts(facts), path_facts, where)
 
 
 def compare(
@@ -126,17 +140,40 @@ def cost(
 
 def export(results: Source, out: PathLike, *, format: str | None = None) -> None:
     """Writes csv, parquet, markdown or vllm. Without `format`, the ending of `out` decides."""
-    from tokendyno.exporting import export_results
+    from tokendyno.writing.export import export_results
 
     export_results(_results(results), _path(out), format)
+
+
+def write_report(
+    results: Source,
+    out: PathLike,
+    *,
+    baseline: Source | None = None,
+    vary: str | Iterable[str] = (),
+    gpu_hour: Amount | None = None,
+    utilization: Amount = 1.0,
+    title: str | None = None,
+    figures: str = "svg",
+) -> list[Path]:
+    """Writes a page (.html), Markdown with `figures` beside it (.md), or figures alone (.svg, .png). Returns them."""
+    from tokendyno.report.article.content import Brief
+    from tokendyno.writing.report import write_article
+
+    rate = None if gpu_hour is None else parse_amount(gpu_hour, "--gpu-hour")
+    loaded = _results(results)
+    comparison = None if baseline is None else compare(baseline, loaded, vary=vary)
+    brief = Brief(loaded, comparison, rate, parse_share(utilization, "--utilization"), title)
+    return write_article(brief, _path(out), figures)
 
 
 def _results(source: Source) -> Results:
     if isinstance(source, Results):
         return source
-    if isinstance(source, str | os.PathLike):
-        return load(source)
-    return Results((source,) if isinstance(source, Sweep) else tuple(source))
+    items = [source] if isinstance(source, Sweep | str | os.PathLike) else list(source)
+    sweeps, paths = [item for item in items if isinstance(item, Sweep)], [i for i in items if not isinstance(i, Sweep)]
+    loaded = load(*paths) if paths or not sweeps else Results()
+    return replace(loaded, sweeps=(*sweeps, *loaded.sweeps))
 
 
 def _path(path: PathLike) -> Path:

@@ -10,7 +10,14 @@ from tokendyno.core.results import Sweep
 from tokendyno.core.setup import fact_text
 
 _PARSER_OFF = ("none", "off", "false", "")
-_BEND_A_COMPARISON = (Code.CLIENT_BOUND, Code.INCOMPLETE, Code.COLLAPSE, Code.CACHE_HITS, Code.LENGTH_MISMATCH)
+_BEND_A_COMPARISON = (
+    Code.CLIENT_BOUND,
+    Code.INCOMPLETE,
+    Code.COLLAPSE,
+    Code.CACHE_HITS,
+    Code.LENGTH_MISMATCH,
+    Code.UNLIKE_REPEATS,
+)
 
 
 def latencies_incomparable(a: Sweep, b: Sweep) -> dict[str, str]:

@@ -1,15 +1,18 @@
 """What changed from one set of results to another."""
 
 from collections.abc import Sequence
+from difflib import get_close_matches
 
 from tokendyno.analysis.caveats import caveats, latencies_incomparable
 from tokendyno.analysis.decisions import choices, regressions
 from tokendyno.analysis.frontier import per_gpu_at
 from tokendyno.analysis.levels import points_by_load
 from tokendyno.analysis.pairing import differences, pair_up, pool_runs
+from tokendyno.analysis.selection import conditions_of
 from tokendyno.analysis.significance import change, percent_change
 from tokendyno.analysis.sweeps import common_source
 from tokendyno.core.comparison import AtUserSpeed, Change, Comparison, LevelChange, Pair, Unmatched
+from tokendyno.core.errors import InputError
 from tokendyno.core.results import Load, Point, Results, Sweep
 from tokendyno.core.setup import number_fact
 
@@ -24,6 +27,7 @@ def compare_results(
     user_speeds: Sequence[float],
     regression_limit_pct: float | None,
 ) -> Comparison:
+    _check_varied(vary, a.sweeps + b.sweeps)
     sides = pool_runs(a.sweeps), pool_runs(b.sweeps)
     matched = pair_up(*sides)
     pairs = tuple(_pair(ours, theirs, vary, user_speeds) for ours, theirs in matched)
@@ -41,9 +45,19 @@ def compare_results(
         unmatched=unmatched,
         models=tuple(choices(pairs, vary)),
         regression_limit_pct=regression_limit_pct,
-        regressions=() if regression_limit_pct is None else tuple(regressions(pairs, damaged, regression_limit_pct)),
+        regressions=()
+        if regression_limit_pct is None
+        else tuple(regressions(pairs, unmatched, damaged, regression_limit_pct)),
         damaged=damaged,
     )
+
+
+def _check_varied(vary: Sequence[str], sweeps: Sequence[Sweep]) -> None:
+    """What was varied may well be unrecorded, so only a near miss of a recorded name is taken for a slip."""
+    known = {key for sweep in sweeps for key in conditions_of(sweep)}
+    for key in vary:
+        if key not in known and (nearest := get_close_matches(key, known, n=1, cutoff=0.85)):
+            raise InputError(f"--vary: no result has '{key}'. Did you mean '{nearest[0]}'?")
 
 
 def _pair(a: Sweep, b: Sweep, vary: Sequence[str], user_speeds: Sequence[float]) -> Pair:
@@ -56,10 +70,15 @@ def _pair(a: Sweep, b: Sweep, vary: Sequence[str], user_speeds: Sequence[float])
     if a.peak and b.peak:
         peak = change(_throughputs(runs_a[a.peak.load]), _throughputs(runs_b[b.peak.load]), risk, more_is_better=True)
     differing = differences(a, b)
+
+    def unshared(runs: dict[Load, list[Point]]) -> tuple[str, ...]:
+        return tuple(load.short for load in runs if load not in loads)
+
     return Pair(
         model=a.setup.get("model"),
         workload=a.workload,
         origins=(a.origin, b.origin),
+        setups=(a.setup, b.setup),
         sources=(a.source, b.source),
         peaks=(a.peak, b.peak),
         peak_change_pct=peak.change_pct,
@@ -69,8 +88,10 @@ def _pair(a: Sweep, b: Sweep, vary: Sequence[str], user_speeds: Sequence[float])
         differences=differing.settings,
         not_recorded=differing.not_recorded,
         points=points,
+        unshared_levels=(unshared(runs_a), unshared(runs_b)),
         at_user_tps=tuple(_at_user_speed(a, b, speed) for speed in user_speeds),
         findings=tuple(caveats(a, b, differing, points, vary)),
+        notes=tuple(dict.fromkeys(a.notes + b.notes)),
     )
 
 
@@ -95,6 +116,7 @@ def _level(load: Load, a: list[Point], b: list[Point], levels: int, incomparable
         change_pct=throughput.change_pct,
         interval_pct=throughput.interval_pct,
         verdict=throughput.verdict,
+        best_case_pct=throughput.best_case_pct,
         output_tps=(throughput.a, throughput.b),
         repeats=(len(a), len(b)),
         failed_share=(max(point.failed_share for point in a), max(point.failed_share for point in b)),

@@ -13,6 +13,8 @@ NO_LENGTHS = "its lengths are unknown, and --price-in needs them. Give them with
 
 
 def price_results(results: Results, prices: Prices, under_slo: bool) -> Costs:
+    if under_slo and not all(sweep.slo for sweep in results.sweeps):
+        raise InputError("under_slo needs results with an SLO. Load them with load(path, slo=...).")
     rows: list[CostRow] = []
     unpriced = []
     for sweep in results.sweeps:
@@ -26,7 +28,13 @@ def price_results(results: Results, prices: Prices, under_slo: bool) -> Costs:
     ):
         raise InputError(f"Cannot price {askable.source}: {askable.reason}.")
     assumptions = tuple(_assumptions(results, prices, under_slo))
-    return Costs(rows=tuple(rows), unpriced=tuple(unpriced), assumptions=assumptions, damaged=results.damaged)
+    return Costs(
+        rows=tuple(rows),
+        unpriced=tuple(unpriced),
+        assumptions=assumptions,
+        notes=tuple(dict.fromkeys(note for sweep in results.sweeps for note in sweep.notes)),
+        damaged=results.damaged,
+    )
 
 
 def usd_per_mtok(output_tps: float, gpus: float, gpu_hour_usd: float, utilization: float) -> float:
@@ -98,8 +106,6 @@ def _assumptions(results: Results, prices: Prices, under_slo: bool) -> Iterator[
         if under_slo
         else ("Each system runs at its peak throughput, whatever the latency there. Add --slo to price a usable level.")
     )
-    if under_slo:
-        yield from dict.fromkeys(note for sweep in results.sweeps for note in sweep.notes if "summaries only" in note)
     yield f"It serves that load {prices.utilization:.0%} of the time, and is paid for all of it."
     yield "The cost per output token carries the whole bill, that of the input too."
     if owned := prices.owned:

@@ -23,12 +23,17 @@ def curve_findings(levels: Sequence[Level]) -> list[Finding]:
     return [finding for curve in curves.values() for finding in _findings_on(curve)] + failing
 
 
+def fastest(levels: Sequence[Level]) -> Level:
+    """A level at which requests fail is no place to run, unless they fail at all of them."""
+    return max(levels, key=lambda level: (level.throughput > 0, level.failed_share <= FAILURE_LIMIT, level.throughput))
+
+
 def _findings_on(levels: Sequence[Level]) -> list[Finding]:
     oscillation, dips = _oscillation(levels)
     collapses = list(_collapses(levels, dips))
     collapsed = {(finding.concurrency, finding.rate) for finding in collapses}
     sound = [level for level in levels if level.load not in collapsed]
-    peak = max(levels, key=lambda level: level.throughput)
+    peak = fastest(levels)
     return [
         *(list(_saturation(sound, peak)) or (_peak_at_edge(levels, peak) if peak in sound else [])),
         *_decline([level for level in sound if level not in dips], peak),

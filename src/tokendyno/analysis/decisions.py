@@ -3,54 +3,65 @@
 from collections.abc import Iterator, Sequence
 
 from tokendyno.analysis.curve import FAILURE_LIMIT
-from tokendyno.core.comparison import LevelChange, ModelChoice, Pair, Verdict
+from tokendyno.core.comparison import LevelChange, ModelChoice, Pair, Unmatched, Verdict
 from tokendyno.core.findings import Code
 from tokendyno.core.results import Unread
 from tokendyno.core.setup import Fact, fact_text, model_name
+
+_TOO_CLOSE_PCT = 1.0  # for single runs
+_DOUBTS = {Code.NOISE_UNKNOWN: "noise unknown", Code.CONFOUNDED: "confounded", Code.ONE_LEVEL_ONLY: "one level only"}
 
 
 def choices(pairs: Sequence[Pair], vary: Sequence[str]) -> Iterator[ModelChoice]:
     by_model: dict[Fact, list[Pair]] = {}
     for pair in pairs:
         by_model.setdefault(pair.model, []).append(pair)
-    for model, own in by_model.items():
-        changes = {_deciding_change(pair) for pair in own} - {None}
-        sides = {"AB"[percent > 0] for percent in changes if percent}
-        span = " to ".join(
-            dict.fromkeys(f"{p:+.1f}%" for p in sorted(filter(None, changes))[:: max(1, len(changes) - 1)])
-        )
-        if len(sides) != 1:
-            reason = f"it depends on the workload or setup ({span})" if sides else "no detectable change at the peak"
-            yield ModelChoice(model, None, reason if any(p.peak_change_pct is not None for p in own) else "no peak")
-            continue
-        better = sides.pop()
-        setting = [
-            f"{key} {fact_text(own[0].differences[key][better == 'B'])}" for key in vary if key in own[0].differences
-        ]
-        doubts = [
-            doubt
-            for doubt, applies in [
-                ("per GPU", any("gpus" in pair.differences and pair.peak_per_gpu_change_pct for pair in own)),
-                ("noise unknown", any(pair.peak_verdict == Verdict.NOISE_UNKNOWN for pair in own)),
-                ("confounded", any(found.code == Code.CONFOUNDED for pair in own for found in pair.findings)),
-            ]
-            if applies
-        ]
-        reason = f"B's peak is {span}" + (f" ({', '.join(doubts)})" if doubts else "")
-        yield ModelChoice(model, better, f"{', '.join(setting)}: {reason}" if setting else reason)
+    return (ModelChoice(model, *_choose(own, vary)) for model, own in by_model.items())
 
 
-def _deciding_change(pair: Pair) -> float | None:
-    if "gpus" in pair.differences and pair.peak_per_gpu_change_pct is not None:
-        return pair.peak_per_gpu_change_pct
-    return None if pair.peak_verdict == Verdict.NO_CHANGE else pair.peak_change_pct or None
+def _choose(pairs: Sequence[Pair], vary: Sequence[str]) -> tuple[str | None, str]:
+    peaks = [(pair, percent) for pair in pairs if (percent := _peak_change(pair)) is not None]
+    if not peaks:
+        return None, "no two peaks of one workload"
+    low, high = min(percent for _, percent in peaks), max(percent for _, percent in peaks)
+    span = " to ".join(dict.fromkeys([f"{low:+.1f}%", f"{high:+.1f}%"]))
+    sides = {"AB"[percent > 0] for pair, percent in peaks if _stands_out(pair, percent)}
+    if len(sides) != 1:
+        return None, f"{'it depends on the workload or setup' if sides else 'too close to call'} ({span})"
+    better, first = sides.pop(), pairs[0].differences
+    setting = ", ".join(f"{key} {fact_text(first[key][better == 'B'])}" for key in vary if key in first)
+    codes = {found.code for pair in pairs for found in pair.findings}
+    doubts = ["per GPU"] if any(_is_per_gpu(pair) for pair in pairs) else []
+    doubts += [doubt for code, doubt in _DOUBTS.items() if code in codes]
+    reason = f"B's peak is {span}" + (f" ({', '.join(doubts)})" if doubts else "")
+    return better, f"{setting}: {reason}" if setting else reason
 
 
-def regressions(pairs: Sequence[Pair], damaged: Sequence[Unread], limit_pct: float) -> Iterator[str]:
+def _is_per_gpu(pair: Pair) -> bool:
+    return "gpus" in pair.differences and pair.peak_per_gpu_change_pct is not None
+
+
+def _peak_change(pair: Pair) -> float | None:
+    if "profile" in pair.differences:
+        return None
+    return pair.peak_per_gpu_change_pct if _is_per_gpu(pair) else pair.peak_change_pct
+
+
+def _stands_out(pair: Pair, percent: float) -> bool:
+    if pair.peak_verdict == Verdict.NOISE_UNKNOWN or _is_per_gpu(pair):
+        return abs(percent) >= _TOO_CLOSE_PCT
+    return pair.peak_verdict != Verdict.NO_CHANGE
+
+
+def regressions(
+    pairs: Sequence[Pair], unmatched: Sequence[Unmatched], damaged: Sequence[Unread], limit_pct: float
+) -> Iterator[str]:
     """A gate that could not look fails too."""
     yield from (f"{unread.file} could not be read" for unread in damaged)
-    if not pairs:
-        yield "no sweep of A pairs with one of B"
+    compared = {(pair.model, pair.workload.name) for pair in pairs}
+    for lone in unmatched:
+        if lone.side == "A" and (lone.model, lone.workload.name) not in compared:
+            yield f"{model_name(lone.setup)}, {lone.workload.name}: B has no such sweep"
     for pair in pairs:
         found = [text for point in pair.points for text in _level_regressions(point, limit_pct)]
         if _fell(pair.peak_change_pct, pair.peak_verdict, limit_pct):
@@ -61,14 +72,15 @@ def regressions(pairs: Sequence[Pair], damaged: Sequence[Unread], limit_pct: flo
 
 
 def _level_regressions(point: LevelChange, limit_pct: float) -> Iterator[str]:
-    if _fell(point.change_pct, point.verdict, limit_pct):
+    # Two runs a side give wide intervals, and a repeat must not excuse a loss that every run shows.
+    if _fell(point.change_pct, point.verdict, limit_pct) or (point.best_case_pct or 0) < -limit_pct:
         yield f"throughput at {point.load} is {point.change_pct:+.1f}%"
     if point.failed_share[1] > FAILURE_LIMIT >= point.failed_share[0]:
         yield f"{point.failed_share[1]:.0%} of requests fail at {point.load}"
     for name, latency in [("TTFT", point.mean_ttft_ms), ("TPOT", point.mean_tpot_ms)]:
         # At a fixed rate throughput cannot move, so there latency decides even from single runs.
-        counts = latency.verdict == Verdict.WORSE or (point.rate and latency.verdict == Verdict.NOISE_UNKNOWN)
-        if counts and (latency.change_pct or 0) > limit_pct:
+        in_every_run = point.rate and (latency.best_case_pct or 0) > limit_pct
+        if in_every_run or (latency.verdict == Verdict.WORSE and (latency.change_pct or 0) > limit_pct):
             yield f"mean {name} at {point.load} is {latency.change_pct:+.1f}%"
 
 

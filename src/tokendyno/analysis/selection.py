@@ -39,7 +39,11 @@ def select(sweeps: Sequence[Sweep], where: Facts) -> list[Sweep]:
 
 def _parse(where: Facts) -> dict[tuple[str, bool], list[str]]:
     if isinstance(where, Mapping):
-        pairs: Iterable[tuple[str, str]] = ((fact_key(key), fact_text(value)) for key, value in where.items())
+        pairs: Iterable[tuple[str, str]] = (
+            (fact_key(key), fact_text(value))
+            for key, given in where.items()
+            for value in (given if isinstance(given, list | tuple) else [given])
+        )
     else:
         pairs = (split_fact(text, "--where") for text in ([where] if isinstance(where, str) else where))
     parsed: dict[tuple[str, bool], list[str]] = {}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from tokendyno.analysis.bottleneck import bottleneck_findings
-from tokendyno.analysis.curve import curve_findings
+from tokendyno.analysis.curve import curve_findings, fastest
 from tokendyno.analysis.levels import levels_of
 from tokendyno.analysis.validity import validity_findings
 from tokendyno.core.results import BestGoodput, Level, Load, Peak, Point, Sweep
@@ -27,16 +27,15 @@ def analyse(sweep: Sweep) -> Sweep:
     return replace(
         sweep,
         levels=levels,
-        peak=_fastest(trusted, sweep.setup),
+        peak=_peak_of(trusted, sweep.setup),
         best_goodput=max(goodputs, key=lambda best: best.goodput_rps, default=None),
-        best_under_slo=_fastest([level for level in trusted if level.slo_met], sweep.setup),
+        best_under_slo=_peak_of([level for level in trusted if level.slo_met], sweep.setup),
         findings=(*curve_findings(levels), *bottlenecks, *validity_findings(sweep)),
     )
 
 
-def _fastest(levels: Sequence[Level], setup: Setup) -> Peak | None:
-    best = max(levels, key=lambda level: level.throughput, default=None)
-    if not best or not best.throughput:
+def _peak_of(levels: Sequence[Level], setup: Setup) -> Peak | None:
+    if not levels or not (best := fastest(levels)).throughput:
         return None
     active_params_b = number_fact(setup, "active_params_b")
     return Peak(

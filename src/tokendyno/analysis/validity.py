@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Iterator
 
+from tokendyno.analysis.levels import points_by_load
 from tokendyno.core.findings import Code, Finding
+from tokendyno.core.quantities import format_number
 from tokendyno.core.results import OWN_TOOL, Point, Sweep
 from tokendyno.core.samples import Fault
 
@@ -12,6 +14,7 @@ _CACHED_TOLERANCE = 0.05
 _FULL_ENOUGH = 0.8  # three requests a stream keep 5/6 of them in flight, even through one queue
 _LIKELY_TEMPLATE_TOKENS = 64
 _OVERLOAD_LAG_MS = 1000
+_UNLIKE_REPEATS = 1.2
 _CHANCE_CACHED_TOKENS = 2  # random prompts may share a first word
 
 Evidence = Callable[[Point, Sweep], str | None]
@@ -32,6 +35,7 @@ def validity_findings(sweep: Sweep) -> Iterator[Finding]:
                 "--resume measures it again."
             )
             yield point.load.finding(Code.INCOMPLETE, message)
+    yield from _unlike_repeats(sweep)
     rules: list[tuple[Code, Evidence]] = [
         (Code.HIDDEN_REASONING, _hidden_reasoning),
         (Code.LENGTH_MISMATCH, _input_mismatch),
@@ -43,6 +47,20 @@ def validity_findings(sweep: Sweep) -> Iterator[Finding]:
     ]
     for code, rule in rules:
         yield from _once_for_sweep(code, rule, sweep)
+
+
+def _unlike_repeats(sweep: Sweep) -> Iterator[Finding]:
+    """At the highest such level, where configurations differ most."""
+    for load, runs in reversed(points_by_load(sweep.points).items()):
+        throughputs = [point.output_tps for point in runs if point.output_tps]
+        if throughputs and max(throughputs) > _UNLIKE_REPEATS * min(throughputs):
+            yield load.finding(
+                Code.UNLIKE_REPEATS,
+                f"At {load}, the repeats range from {format_number(min(throughputs))} to "
+                f"{format_number(max(throughputs))} tok/s. If they are different configurations, tell them apart with "
+                "--facts or --name-pattern.",
+            )
+            return
 
 
 def _once_for_sweep(code: Code, rule: Evidence, sweep: Sweep) -> Iterator[Finding]:

@@ -13,6 +13,7 @@ from tokendyno.cli.compare import compare
 from tokendyno.cli.cost import cost
 from tokendyno.cli.demo import demo
 from tokendyno.cli.export import export
+from tokendyno.cli.report import report
 from tokendyno.cli.show import show
 from tokendyno.cli.sim import sim
 
@@ -25,7 +26,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 app.command(context_settings={"allow_extra_args": True})(bench)
-for command in (show, compare, cost, export, demo, sim):
+for command in (show, compare, cost, report, export, demo, sim):
     app.command()(command)
 
 

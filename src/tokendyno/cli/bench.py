@@ -48,6 +48,7 @@ def bench(
     save_text: Annotated[bool, typer.Option("--save-text", help="Store prompts and answers too.")] = False,
     out: options.Out = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue a run: --resume DIR, or with --out DIR.")] = False,
+    no_report: Annotated[bool, typer.Option("--no-report", help="Leave out report.html.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Sweep a server through levels of concurrency, and save the run."""
@@ -86,6 +87,7 @@ def bench(
             save_text=save_text or None,
             out=folder or out,
             resume=resume,
+            report=not no_report,
             progress=True,
         ),
         as_json,

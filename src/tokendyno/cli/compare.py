@@ -11,7 +11,7 @@ from tokendyno.cli.output import FAILED, exit_with, print_document, print_json, 
 def compare(
     a: Annotated[str, typer.Argument(metavar="A", help="The baseline: a run folder, a file, or a folder of results.")],
     b: Annotated[str, typer.Argument(metavar="B", help="What is held against it.")],
-    vary: Annotated[list[str] | None, option("KEY,..", "The setting that was meant to change, such as driver.")] = None,
+    vary: options.Vary = None,
     at_user_tps: Annotated[list[str] | None, option("N,..", "Also compare per GPU at these per-user speeds.")] = None,
     fail_on_regression: Annotated[str | None, option("5%", "Exit with status 1 if B is worse by more.")] = None,
     facts: options.Facts = None,

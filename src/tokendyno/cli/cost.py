@@ -11,7 +11,7 @@ def cost(
     gpu_hour: Annotated[list[str] | None, option("USD,..", "The rent of one GPU for an hour; several compare.")] = None,
     price_out: Annotated[str | None, option("USD", "What a million output tokens sell for.")] = None,
     price_in: Annotated[str | None, option("USD", "What a million input tokens sell for.")] = None,
-    utilization: Annotated[str, option("SHARE", "The share of the time under load: 0.8 or 80%. Default: 1.")] = "1",
+    utilization: options.Utilization = "1",
     slo: options.Slo = None,
     attainment: options.Attainment = None,
     fleet_gpus: Annotated[int | None, option("N", "Give the monthly figures for a fleet of this many GPUs.")] = None,

@@ -8,9 +8,11 @@ def demo(out: options.Out = None, as_json: options.Json = False) -> None:
 
     def run() -> "tokendyno.Results":
         from tokendyno.measure.simulator_process import simulator_process
+        from tokendyno.report.progress import StderrProgress
+        from tokendyno.writing.report import write_run_report
 
         with simulator_process(["--max-batch=16", "--kv-tokens=10000", "--reasoning-tokens=12"]) as url:
-            return tokendyno.bench(
+            results = tokendyno.bench(
                 url,
                 profile="256x48,2048x48",
                 slo="ttft<300ms,tpot<20ms",
@@ -20,7 +22,10 @@ def demo(out: options.Out = None, as_json: options.Json = False) -> None:
                 api_key="",
                 no_proxy=True,
                 out=out,
+                report=False,
                 progress=True,
             )
+        write_run_report(results, StderrProgress(), gpu_hour_usd=4.0)  # as invented as the engine
+        return results
 
     present_run(run, as_json)

@@ -5,7 +5,7 @@ from typing import Annotated
 import tokendyno
 from tokendyno.cli import options
 from tokendyno.cli.options import option
-from tokendyno.cli.output import print_json, reporting_errors
+from tokendyno.cli.output import print_json, reporting_errors, warn_of_damage
 from tokendyno.core.errors import InputError
 from tokendyno.report.text import printable
 
@@ -29,8 +29,7 @@ def export(
         results = options.load(paths, facts, facts_file, name_pattern, where, slo, attainment)
         tokendyno.export(results, out, format=kind)
     points = sum(len(sweep.points) for sweep in results.sweeps)
-    for unread in results.damaged:
-        print(printable(f"Warning: cannot read {unread.file}: {unread.reason}"), file=sys.stderr)
+    warn_of_damage(results)
     if as_json:
         print_json({"file": out, "points": points, "damaged": results.to_dict()["damaged"]})
     else:

@@ -33,6 +33,10 @@ Where = Annotated[
     list[str] | None, option("KEY=VALUE", "Keep only these results; * matches any text, != leaves out.", "--where")
 ]
 Paths = Annotated[list[str], typer.Argument(metavar="PATH..", help="Run folders, result files, or folders of them.")]
+Utilization = Annotated[
+    str, option("SHARE", "The share of the time under load: 0.8 or 80%. Default: 1.", "--utilization")
+]
+Vary = Annotated[list[str] | None, option("KEY,..", "The setting that was meant to change, such as driver.", "--vary")]
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown, as for a pull request.")]
 
 

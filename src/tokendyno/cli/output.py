@@ -69,6 +69,11 @@ def print_document(blocks: Iterable[Block], as_markdown: bool = False) -> None:
         print_blocks(blocks)
 
 
+def warn_of_damage(results: Results) -> None:
+    for unread in results.damaged:
+        print(printable(f"Warning: cannot read {unread.file}: {unread.reason}"), file=sys.stderr)
+
+
 def exit_with(message: str, status: int) -> NoReturn:
     sys.stdout.flush()
     print(printable(message if status == INTERRUPTED else f"Error: {message}"), file=sys.stderr)

@@ -23,6 +23,7 @@ class Change(Struct, frozen=True):
     change_pct: float | None = None
     interval_pct: tuple[float, float] | None = None
     verdict: Verdict = Verdict.NOT_COMPARABLE
+    best_case_pct: float | None = None  # the best run of B against the worst of A
 
 
 class LevelChange(AtLoad, frozen=True, kw_only=True):
@@ -31,6 +32,7 @@ class LevelChange(AtLoad, frozen=True, kw_only=True):
     change_pct: float | None
     interval_pct: tuple[float, float] | None
     verdict: Verdict
+    best_case_pct: float | None
     output_tps: tuple[float | None, float | None]
     repeats: tuple[int, int]
     failed_share: tuple[float, float]
@@ -49,6 +51,7 @@ class Pair(Struct, frozen=True, kw_only=True):
     model: Fact
     workload: Workload
     origins: tuple[Origin, Origin]
+    setups: tuple[Setup, Setup]
     sources: tuple[str | None, str | None]
     peaks: tuple[Peak | None, Peak | None]
     peak_change_pct: float | None
@@ -58,8 +61,10 @@ class Pair(Struct, frozen=True, kw_only=True):
     differences: dict[str, tuple[Fact, Fact]]
     not_recorded: tuple[str, ...]  # settings that only one side's tool records
     points: tuple[LevelChange, ...]
+    unshared_levels: tuple[tuple[str, ...], tuple[str, ...]]
     at_user_tps: tuple[AtUserSpeed, ...]
     findings: tuple[Finding, ...]
+    notes: tuple[str, ...]
 
 
 class Unmatched(Struct, frozen=True):

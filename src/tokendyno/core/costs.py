@@ -65,4 +65,5 @@ class Costs(Printable, frozen=True, kw_only=True):
     rows: tuple[CostRow, ...]
     unpriced: tuple[Unpriced, ...]
     assumptions: tuple[str, ...]
+    notes: tuple[str, ...]
     damaged: tuple[Unread, ...] = ()

@@ -16,6 +16,7 @@ class Code(StrEnum):
     CACHE_HITS = "cache_hits"
     FEW_SAMPLES = "few_samples"
     LONG_DRAIN = "long_drain"
+    UNLIKE_REPEATS = "unlike_repeats"
     OVERLOAD = "overload"
     INCOMPLETE = "incomplete"
     KV_FULL = "kv_full"

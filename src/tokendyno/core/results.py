@@ -135,7 +135,7 @@ class Point(AtLoad, frozen=True, kw_only=True):
     client_bound: bool = False
     client_bound_reason: str | None = None
     incomplete_reason: str | None = None
-    file: str | None = None  # of an imported point
+    file: str | None = None  # that it was imported from, or that holds its requests
 
     @property
     def trusted(self) -> bool:
@@ -241,6 +241,7 @@ class Sweep(Struct, frozen=True, kw_only=True):
     setup: Setup
     engine_settings: Setup = {}  # beyond the setup: all else that the file records of the engine
     workload: Workload
+    settings: dict[str, Any] = {}  # of our own run: the arguments of `bench` that repeat it
     slo: Slo | None = None
     points: tuple[Point, ...]
     stop_reason: str | None = None

@@ -77,7 +77,7 @@ class Sample(Struct, kw_only=True, gc=False):
 # The per-request value that each SLO metric tests.
 LATENCY_COLUMNS = {"ttft": "ttft_ms", "ttfv": "ttfv_ms", "tpot": "tpot_ms", "itl": "max_itl_ms", "e2e": "e2e_ms"}
 
-# By SLO metric, a value for each completed request; NaN where it has none.
+# By SLO metric, a value for each completed request; NaN where it has none. Our own runs add "start_s".
 Latencies = dict[str, Floats]
 
 

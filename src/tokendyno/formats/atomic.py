@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 def write_atomically(path: Path, fill: Callable[[BinaryIO], object]) -> None:
     """The file appears whole or not at all. Raises OSError."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
             fill(file)

@@ -37,7 +37,7 @@ def files_in(folder: Path) -> Iterator[Path]:
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         if RUN_FILE in names:
-            names = [name for name in names if not name.endswith((".parquet", ".html"))]
+            names = [name for name in names if not name.endswith((".parquet", "report.html"))]
         yield from (Path(root, name) for name in sorted(names) if not name.startswith("."))
 
 

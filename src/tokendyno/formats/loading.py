@@ -19,6 +19,7 @@ from tokendyno.formats.files import files_in, read_file
 from tokendyno.formats.grouping import join
 from tokendyno.formats.path_facts import PathFacts
 from tokendyno.formats.piece import Damaged, Piece
+from tokendyno.formats.request_finder import RequestFinder
 
 _KNOWN = (
     "tokendyno, vLLM, SGLang, AIPerf, GuideLLM, inference-perf or InferenceX, or a CSV with a concurrency and a figure"
@@ -115,7 +116,8 @@ def _judged(piece: Piece, slo: Slo) -> Sweep:
     for point, read in zip(sweep.points, piece.latencies, strict=True):
         if sweep.slo and sweep.slo != slo:
             point = replace(point, goodput_rps=None)  # it was for other limits
-        points.append(judged := judge(point, read() if read else None, slo))
+        latencies = read() if read else RequestFinder().latencies_of(point) if piece.exported_from else None
+        points.append(judged := judge(point, latencies, slo))
         if any(check.share_within is not None for check in judged.slo_checks):
             continue
         if any(not limit.statistic for limit in slo.limits):

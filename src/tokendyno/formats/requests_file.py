@@ -42,11 +42,12 @@ def write_requests(file: BinaryIO, profile: Profile, point: Point, samples: Sequ
 def read_latencies(file: Path, completed: int) -> Latencies:
     try:
         with pq.ParquetFile(file) as parquet:
-            table = parquet.read(["error", *LATENCY_COLUMNS.values()])
+            table = parquet.read(["error", "start_s", *LATENCY_COLUMNS.values()])
         succeeded = table["error"].is_null().to_numpy()
         if succeeded.sum() != completed:
             raise ValueError(f"it holds {succeeded.sum()} completed requests, and run.json says {completed}")
-        return {metric: table[column].to_numpy()[succeeded] for metric, column in LATENCY_COLUMNS.items()}
+        columns = LATENCY_COLUMNS | {"start_s": "start_s"}
+        return {metric: table[column].to_numpy()[succeeded] for metric, column in columns.items()}
     except (OSError, KeyError, ValueError, pa.ArrowException) as error:
         raise InputError(
             f"Cannot read {file}, which --slo needs: {error}. Copy the whole run folder, or leave out --slo."

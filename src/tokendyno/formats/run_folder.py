@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from msgspec.structs import replace
+
 from tokendyno.core.errors import InputError, RunError
 from tokendyno.core.results import Point, Sweep
 from tokendyno.core.samples import Latencies, Sample
@@ -92,11 +94,8 @@ def _unwritable(path: Path, error: OSError) -> InputError:
 
 
 def read_pieces(file: Path) -> list[Piece]:
-    run = read_run(file)
-    return [
-        Piece(sweep, [partial(_latencies, file.parent, point) for point in stored.points], whole=True)
-        for sweep, stored in zip(sweeps_of(run, file.parent), run.sweeps, strict=True)
-    ]
+    sweeps = sweeps_of(read_run(file), file.parent)
+    return [Piece(sweep, [partial(_latencies, point) for point in sweep.points], whole=True) for sweep in sweeps]
 
 
 def sweeps_of(run: Run, folder: Path) -> list[Sweep]:
@@ -108,7 +107,8 @@ def sweeps_of(run: Run, folder: Path) -> list[Sweep]:
             setup=merge_setup(run.setup),
             workload=sweep.workload,
             slo=run.slo,
-            points=tuple(stored.summary for stored in sweep.points),
+            settings=run.settings | {"seed": run.seed},
+            points=tuple(replace(p.summary, file=str(folder / Path(p.requests_file).name)) for p in sweep.points),
             stop_reason=sweep.stop_reason,
             notes=(*run.notes, *_notes_on(run, sweep)),
         )
@@ -127,7 +127,7 @@ def _notes_on(run: Run, sweep: StoredSweep) -> Iterator[str]:
         yield "The run has not finished. --resume continues it."
 
 
-def _latencies(folder: Path, stored: StoredPoint) -> Latencies:
+def _latencies(point: Point) -> Latencies:
     from tokendyno.formats.requests_file import read_latencies
 
-    return read_latencies(folder / Path(stored.requests_file).name, stored.summary.completed or 0)
+    return read_latencies(Path(point.file or ""), point.completed or 0)

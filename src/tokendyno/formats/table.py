@@ -20,6 +20,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 _HEADER_WITHIN_LINES = 30
 _NO_POINT = re.compile(r"#|((grand )?total|sum|average|mean):?$", re.IGNORECASE)
 _MEASUREMENT = re.compile(r"(^|_)(ms|s|sec|tps|rps|tok|pct|percent|util\w*|w|watts|power|throughput|latency)(_|$)")
+_SETTING = re.compile(r"(^|_)(max|num|limit|size|fraction|gpu_memory|driver|version|pp|dp|ep)(_|$)")
 
 
 class Layout(NamedTuple):
@@ -32,6 +33,7 @@ class Row(NamedTuple):
     line: int
     numbers: dict[str, float]
     texts: dict[str, str]
+    doubt: str | None  # about the whole table
 
 
 def find_layout(text: str) -> Layout | None:
@@ -53,8 +55,11 @@ def read_rows(text: str, layout: Layout) -> list[Row]:
     cells = list(_cells(text, layout))
     if not cells:
         raise Damaged("there is no row under the header")
-    numeric = ((cell, key in WHOLE_NUMBERS) for _, row in cells for key, cell in row.items() if key in NUMBERS)
-    mark = decimal_mark(numeric, layout.delimiter)
+    numeric = [(cell, key in WHOLE_NUMBERS) for _, row in cells for key, cell in row.items() if key in NUMBERS]
+    mark, doubt = decimal_mark(numeric, layout.delimiter), None
+    if layout.delimiter == "\t" and not decimal_mark(numeric, ";"):
+        unclear = next((cell for cell, _ in numeric if len(set(readings(cell).values())) > 1), None)
+        doubt = unclear and f"The point in {unclear} is taken for a decimal point, not a thousands separator."
     by_key = {column.key: column for column in layout.columns}
     return [
         Row(
@@ -65,6 +70,7 @@ def read_rows(text: str, layout: Layout) -> list[Row]:
                 if k in NUMBERS and not is_missing(cell)
             },
             {key: _unguarded(cell) for key, cell in row.items() if key not in NUMBERS and cell},
+            doubt,
         )
         for line, row in cells
     ]
@@ -77,8 +83,11 @@ def read_table(rows: list[Row], layout: Layout, file: Path) -> list[Piece]:
         notes.append(f"These columns are left out, as figures that tokendyno does not know: {', '.join(ignored)}.")
     # Tables of different figures are different experiments, even where their levels overlap.
     figures = frozenset(column.key for column in layout.columns) & FIGURES
-    pieces = []
+    notes += [rows[0].doubt] if rows[0].doubt else []
+    pieces, has_models = [], any("model" in row.texts for row in rows)
     for row in rows:
+        if has_models and "model" not in row.texts:
+            raise Damaged(f"line {row.line} has no model, as under a merged cell. Fill it in")
         if not any(key in row.numbers for key in ("concurrency", "rate")):
             raise Damaged(f"line {row.line} has neither a concurrency nor a rate. Fill it in, or delete the row")
         setup = {key: value for key, value in facts_in(row).items() if key not in measurements}
@@ -139,14 +148,21 @@ def _cells(text: str, layout: Layout) -> Iterator[tuple[int, dict[str, str]]]:
     reader = csv.reader(source, delimiter=layout.delimiter, skipinitialspace=True, strict=True)
     named = max(index for index, column in enumerate(layout.columns, 1) if column.key)
     headers = [column.header for column in layout.columns]
+    after_title = False
     try:
         for cells in reader:
             line, cells = (
                 reader.line_num + layout.header_line + 1,
                 [cell.replace("\u00a0", " ").strip() for cell in cells],
             )
+            if cells == headers and after_title:
+                raise Damaged(
+                    f"line {line} starts a second table under its own title. Join them, with a column for the title"
+                )
             if _is_no_data(cells) or cells == headers:
+                after_title |= cells != headers and any(cells)
                 continue
+            after_title = False
             if any(cells[len(headers) :]) or len(cells) < named:
                 raise Damaged(
                     f"line {line} has {len(cells)} cells, and the header {named}. "
@@ -187,8 +203,11 @@ def _other_measurements(rows: list[Row]) -> set[str]:
         for row in (row for row in rows if key in row.texts and not is_missing(row.texts[key])):
             loads.setdefault(row.texts[key], set()).add((row.numbers.get("concurrency"), row.numbers.get("rate")))
         numeric = all(readings(cell.rstrip("% ").lstrip("$-")) for cell in loads)
-        one_level_each = all(len(levels) == 1 for levels in loads.values()) and len(set().union(*loads.values())) > 2
-        if numeric and (one_level_each or _MEASUREMENT.search(key)):
+        held = [len(levels) > 1 for levels in loads.values()]  # for each value, over several levels
+        follows_the_level = (
+            not all(held) if _MEASUREMENT.search(key) else not any(held) and len(set().union(*loads.values())) > 2
+        )
+        if numeric and follows_the_level and not _SETTING.search(key):
             found.add(key)
     return found
 

@@ -39,6 +39,7 @@ def _result(sweep: Sweep, point: Point) -> dict[str, Any]:
         "failed": point.failed,
         "total_input_tokens": tokens[0],
         "total_output_tokens": tokens[1],
+        "total_text_tokens": point.text_tokens_total,  # ours, so that hidden reasoning stays visible
         "request_throughput": point.request_rps,
         "request_goodput": point.goodput_rps,
         "output_throughput": point.output_tps,

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from tokendyno.core.comparison import Change, Comparison, LevelChange, ModelChoice, Pair, Verdict
-from tokendyno.core.setup import Fact, fact_text, model_name
+from tokendyno.core.results import Workload
+from tokendyno.core.setup import Fact, Setup, fact_text, model_name
 from tokendyno.report.document import Block, Column, Text, figure, percent, table_of
+from tokendyno.report.labels import labels
 from tokendyno.report.results_view import damaged_blocks
 
 _LONGEST_VALUE = 60
@@ -44,12 +46,14 @@ _CHOICE_COLUMNS: list[Column[ModelChoice]] = [
 
 def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
     yield Text(f"A is {comparison.sides[0]}, and B is {comparison.sides[1]}. Changes are from A to B.")
-    for pair in comparison.pairs:
-        yield from pair_blocks(pair)
-    if comparison.unmatched:
+    pairs, unmatched = comparison.pairs, comparison.unmatched
+    for pair, label in zip(pairs, _labels([(p.setups[0], p.workload, p.sources[0]) for p in pairs]), strict=True):
+        yield Text(f"{label}, {pair.workload.name} ({' against '.join(dict.fromkeys(pair.origins))})", "heading")
+        yield from _pair_blocks(pair)
+    if unmatched:
         yield Text("Without a partner", "heading")
-    for lone in comparison.unmatched:
-        yield Text(f"{lone.side}: {_model(lone.model)}, {lone.workload.name}, in {lone.source}")
+    for lone, label in zip(unmatched, _labels([(u.setup, u.workload, u.source) for u in unmatched]), strict=True):
+        yield Text(f"{lone.side}: {label}, {lone.workload.name}, from {lone.source}")
     if comparison.models:
         yield Text("The better side", "heading")
         yield table_of(comparison.models, _CHOICE_COLUMNS)
@@ -59,12 +63,11 @@ def comparison_blocks(comparison: Comparison) -> Iterator[Block]:
         yield from (Text(regression, "warning") for regression in comparison.regressions)
 
 
-def pair_title(pair: Pair) -> str:
-    return f"{_model(pair.model)}, {pair.workload.name} ({' against '.join(dict.fromkeys(pair.origins))})"
+def _labels(sweeps: list[tuple[Setup, Workload, str | None]]) -> list[str]:
+    return labels([setup | {"profile": workload.name} for setup, workload, _ in sweeps], [sweep[2] for sweep in sweeps])
 
 
-def pair_blocks(pair: Pair) -> Iterator[Block]:
-    yield Text(pair_title(pair), "heading")
+def _pair_blocks(pair: Pair) -> Iterator[Block]:
     yield Text(f"Settings that differ: {_differences(pair) or 'none that the results record'}.")
     if pair.not_recorded:
         yield Text(f"Recorded on one side only: {', '.join(pair.not_recorded)}.", "aside")
@@ -72,8 +75,9 @@ def pair_blocks(pair: Pair) -> Iterator[Block]:
         yield table_of(pair.points, _LEVEL_COLUMNS)
         if any(point.interval_pct for point in pair.points):
             yield Text("Latencies are means. The intervals hold for all levels together, with 98% confidence.", "aside")
-    else:
-        yield Text("The two sides share no level.")
+    for side, levels in zip("AB", pair.unshared_levels, strict=True):
+        if levels:
+            yield Text(f"Not compared, since only {side} ran them: {', '.join(levels)}.")
     a, b = pair.peaks
     if a and b:
         verdict = f" ({_interval(pair.peak_interval_pct)}: {pair.peak_verdict})" if pair.peak_interval_pct else ""
@@ -87,6 +91,7 @@ def pair_blocks(pair: Pair) -> Iterator[Block]:
         outcome = speed.reason or f"{percent(speed.change_pct)}, from {ours} to {theirs} tok/s per GPU"
         yield Text(f"At {speed.user_tps:g} tok/s a user: {'no figure, since ' if speed.reason else ''}{outcome}.")
     yield from (Text(f"Warning: {found.code}: {found.message}", "warning") for found in pair.findings)
+    yield from (Text(f"Note: {note}") for note in pair.notes)
 
 
 def _differences(pair: Pair) -> str:

@@ -46,3 +46,4 @@ def cost_blocks(costs: Costs) -> Iterator[Block]:
     yield from damaged_blocks(costs.damaged)
     yield Text("Assumptions", "heading")
     yield from map(Text, costs.assumptions)
+    yield from (Text(f"Note: {note}") for note in costs.notes)

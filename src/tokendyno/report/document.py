@@ -6,6 +6,7 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 from tokendyno.core.quantities import format_number
 
 Item = TypeVar("Item")
+Whole = TypeVar("Whole")
 
 
 class Text(NamedTuple):
@@ -38,6 +39,15 @@ def table_of(items: Sequence[Item], columns: Sequence[Column[Item]]) -> Table:
     """Columns that are empty throughout are left out."""
     filled = (Cells(c.header, [c.cell(item) for item in items], c.dropped_at, c.numeric) for c in columns)
     return Table([column for column in filled if any(column.texts)])
+
+
+def through(part: Callable[[Whole], Item], columns: Sequence[Column[Item]]) -> list[Column[Whole]]:
+    """The same columns, for rows that hold their item as a part."""
+
+    def adapted(column: Column[Item]) -> Column[Whole]:
+        return Column(column.header, lambda whole: column.cell(part(whole)), column.dropped_at, column.numeric)
+
+    return [adapted(column) for column in columns]
 
 
 def figure(value: float | None) -> str:

@@ -7,7 +7,7 @@ from tokendyno.analysis.selection import conditions_of
 from tokendyno.core.findings import Code
 from tokendyno.core.results import Level, Peak, Results, Sweep, Unread, Workload
 from tokendyno.report import sentences
-from tokendyno.report.document import Block, Column, Text, figure, table_of
+from tokendyno.report.document import Block, Column, Text, figure, table_of, through
 from tokendyno.report.labels import labels
 from tokendyno.report.sweep_view import FIGURE_COLUMNS, legend, sweep_blocks
 
@@ -120,14 +120,11 @@ def _matrix(named: Sequence[Named]) -> Iterator[Block]:
 def _at_level(named: Sequence[Named], concurrency: int) -> Iterator[Block]:
     levels = {id(each): level for each in named if (level := each.sweep.level(concurrency))}
 
-    def of_level(column: Column[Level]) -> Column[Named]:
-        return Column(column.header, lambda each: column.cell(levels[id(each)]), column.dropped_at)
-
     yield Text(f"At concurrency {concurrency}", "heading")
     if levels:
         mark: Column[Level] = Column("", lambda level: "" if level.trusted else "*")
-        columns = [*NAME_COLUMNS, *map(of_level, [*FIGURE_COLUMNS, mark])]
-        yield table_of([each for each in named if id(each) in levels], columns)
+        figures: list[Column[Named]] = through(lambda each: levels[id(each)], [*FIGURE_COLUMNS, mark])
+        yield table_of([each for each in named if id(each) in levels], NAME_COLUMNS + figures)
         yield Text(legend(list(levels.values())), "aside")
     if missing := len(named) - len(levels):
         yield Text(f"Sweeps that did not run this level: {missing}.", "aside")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tokendyno.core.findings import DESCRIPTIVE
 from tokendyno.core.quantities import format_number
-from tokendyno.core.results import Peak, Point, Sweep
+from tokendyno.core.results import Peak, Point, Sweep, Workload
 from tokendyno.core.setup import fact_text
 from tokendyno.core.slo import Slo
 
@@ -19,8 +19,7 @@ def title(sweep: Sweep) -> str:
     return f"{sweep.workload.name}: {model or 'unknown model'}{where} ({origin})"
 
 
-def conditions(sweep: Sweep) -> Iterator[str]:
-    workload = sweep.workload
+def lengths(workload: Workload) -> str:
     parts = [f"the server's template is {workload.template_tokens}"] if workload.template_tokens else []
     parts += [f"{workload.shared_prefix_tokens} shared"] if workload.shared_prefix_tokens else []
     line = "unknown lengths"
@@ -29,7 +28,12 @@ def conditions(sweep: Sweep) -> Iterator[str]:
             f"{workload.input_tokens:,} tokens in{f' ({_and(parts)})' if parts else ''}, {workload.output_tokens:,} out"
         )
         line += " on average" if workload.lengths == "observed" else ""
-    line += "".join(f"; {key}={fact_text(value)[:100]}" for key, value in workload.details.items())
+    return line + "".join(f"; {key}={fact_text(value)[:100]}" for key, value in workload.details.items())
+
+
+def conditions(sweep: Sweep) -> Iterator[str]:
+    workload = sweep.workload
+    line = lengths(workload)
     line += f"; {workload.endpoint} endpoint" if workload.endpoint else ""
     line += f"; tokenizer: {workload.tokenizer}" if workload.tokenizer else ""
     if sources := sorted({point.tokens_from for point in sweep.points if point.tokens_from}):
@@ -39,18 +43,21 @@ def conditions(sweep: Sweep) -> Iterator[str]:
         yield " ".join(f"{key}={fact_text(value)}" for key, value in facts.items())
 
 
-def conclusions(sweep: Sweep) -> Iterator[str]:
+def verdicts(sweep: Sweep) -> Iterator[str]:
     if sweep.peak:
         yield _peak(sweep, sweep.peak)
     elif sweep.points:
         yield "There is no peak, since no point has a throughput that can be trusted."
     else:
         yield "No point has finished."
-    yield from descriptions(sweep)
     if sweep.slo and sweep.points:
         yield from _under_slo(sweep, sweep.slo)
     elif sweep.peak and not sweep.best_goodput:
-        yield "No SLO was given. To find the best level under one, add --slo 'ttft<2s,tpot<50ms', to `show` too."
+        yield "No SLO was given. To find the best level under one, add --slo 'ttft<2s,tpot<50ms'."
+
+
+def explanations(sweep: Sweep) -> Iterator[str]:
+    yield from descriptions(sweep)
     if goodput := sweep.best_goodput:
         yield f"Goodput is highest at {goodput.load}: {format_number(goodput.goodput_rps)} req/s."
     if sweep.stop_reason:
@@ -61,11 +68,11 @@ def descriptions(sweep: Sweep) -> Iterator[str]:
     return (finding.message for finding in sweep.findings if finding.code in DESCRIPTIVE)
 
 
-def warnings(sweep: Sweep) -> Iterator[str]:
+def warnings(sweep: Sweep, coded: bool = True) -> Iterator[str]:
     for point in sweep.points:
         if point.errors:
             yield f"Failed at {point.load}: {'; '.join(map(str, point.errors))}."
-    yield from (f"{found.code}: {found.message}" for found in sweep.findings if found.code not in DESCRIPTIVE)
+    yield from (f"{found.code}: " * coded + found.message for found in sweep.findings if found.code not in DESCRIPTIVE)
 
 
 def notes(sweep: Sweep) -> Iterator[str]:

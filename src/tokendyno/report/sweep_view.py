@@ -42,7 +42,7 @@ def sweep_blocks(sweep: Sweep, with_source: bool) -> Iterator[Block]:
         load: Column[Level] = Column(header, lambda level: level.load.short + ("" if level.trusted else "*"))
         yield table_of(sweep.levels, [load, *FIGURE_COLUMNS])
         yield Text(legend(sweep.levels), "aside")
-    yield from map(Text, sentences.conclusions(sweep))
+    yield from map(Text, [*sentences.verdicts(sweep), *sentences.explanations(sweep)])
     yield from (Text(f"Warning: {line}", "warning") for line in sentences.warnings(sweep))
     yield from (Text(f"Note: {line}") for line in sentences.notes(sweep))
 

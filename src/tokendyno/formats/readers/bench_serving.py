@@ -23,7 +23,7 @@ def read_point(document: Any) -> tuple[Point, Latencies | None]:
         duration_s=number(document, "duration"),
         input_tokens_total=count(document, "total_input_tokens"),
         output_tokens_total=count(document, "total_output_tokens"),
-        text_tokens_total=count(document, "total_output_tokens_retokenized"),
+        text_tokens_total=count(document, "total_output_tokens_retokenized", "total_text_tokens"),
         output_tps=number(document, "output_throughput"),
         request_rps=number(document, "request_throughput"),
         goodput_rps=number(document, "request_goodput", "request_goodput:"),  # older clients wrote the colon

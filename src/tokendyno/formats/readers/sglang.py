@@ -1,7 +1,7 @@
 """SGLang's serving benchmark."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tokendyno.core.results import Workload
 from tokendyno.core.setup import Setup
@@ -41,7 +41,8 @@ def _describe(server_info: Any) -> tuple[Setup, Setup]:
     if not isinstance(server_info, dict):
         return {}, {}
     server_info.pop("internal_states", None)
-    if server_info != _last_server[0]:
+    last_info, described = _last_server
+    if server_info != last_info:
         model = text(server_info, *_MODEL_KEYS)
         setup = {"model": model, "engine": "sglang"} | engine_setup({"server_info": server_info})
         rest = {
@@ -49,9 +50,9 @@ def _describe(server_info: Any) -> tuple[Setup, Setup]:
             for key, value in server_info.items()
             if key not in SERVER_INFO_KEYS_IN_SETUP and (value != model or value is None)
         }
-        _last_server[:] = server_info, (setup, settings_from(rest))
-    described: tuple[Setup, Setup] = _last_server[1]
-    return described
+        described = setup, settings_from(rest)
+        _last_server[:] = server_info, described
+    return cast(tuple[Setup, Setup], described)
 
 
 def _workload(document: dict[str, Any]) -> Workload:

@@ -21,6 +21,7 @@ _FIGURE = re.compile(
     r"^(duration|completed|failed|rtfx|best_of|total_\w+|max_output_tokens_per_s|max_concurrent_requests)$"
     r"|(throughput|goodput):?$|_(ttft|tpot|itl|e2el)_ms$"
 )
+_SETTING = re.compile(r"^(gpus|[tpde]p|active_params_b|driver)$|_size$")  # scripts add these as numbers
 
 
 def matches(document: dict[str, Any]) -> bool:
@@ -31,9 +32,11 @@ def matches(document: dict[str, Any]) -> bool:
 def read(document: dict[str, Any], file: Path) -> list[Piece]:
     point, latencies = read_point(document)
     metadata = {
-        fact_key(key): typed_fact(fact_key(key), value)
+        fact_key(key): typed_fact(fact_key(key), str(value))
         for key, value in document.items()
-        if isinstance(value, str) and key not in _NOT_FACTS and not _FIGURE.search(key)
+        if (isinstance(value, str) or (isinstance(value, int | float) and _SETTING.search(key)))
+        and key not in _NOT_FACTS
+        and not _FIGURE.search(key)
     }
     # `backend` names only the API: "vllm" is used against SGLang too. So the engine stays unknown.
     setup = settings_from(metadata) | {"model": text(document, "model_id", "model")}

@@ -1,0 +1,52 @@
+import sys
+from typing import Annotated
+
+import tokendyno
+from tokendyno.cli import options
+from tokendyno.cli.options import option
+from tokendyno.cli.output import print_json, reporting_errors, warn_of_damage
+from tokendyno.report.text import printable
+
+
+def report(
+    paths: options.Paths,
+    out: Annotated[
+        str, option("FILE", ".html; .md with figures beside it; .svg or .png. Default: report.html.")
+    ] = "report.html",
+    slo: options.Slo = None,
+    attainment: options.Attainment = None,
+    gpu_hour: Annotated[str | None, option("USD", "The price of one GPU for an hour. The page can change it.")] = None,
+    utilization: options.Utilization = "1",
+    baseline: Annotated[str | None, option("PATH", "Also show the change from these results.")] = None,
+    vary: options.Vary = None,
+    title: Annotated[str | None, option("TEXT", "Default: the models and engines.")] = None,
+    figures: Annotated[str, option("svg|png", "The figures of a Markdown report. Default: svg.")] = "svg",
+    facts: options.Facts = None,
+    facts_file: options.FactsFile = None,
+    name_pattern: options.NamePattern = None,
+    where: options.Where = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write an article that is ready to publish: one HTML file, or Markdown and figures."""
+    from tokendyno.writing.chart_library import prepare_chart_library
+
+    if out.lower().endswith(".html"):
+        prepare_chart_library()
+    with reporting_errors(as_json, "files"):
+        results = options.load(paths, facts, facts_file, name_pattern, where, slo, attainment)
+        before = options.load([baseline], facts, facts_file, name_pattern, where) if baseline else None
+        files = tokendyno.write_report(
+            results,
+            out,
+            baseline=before,
+            vary=vary or (),
+            gpu_hour=gpu_hour,
+            utilization=utilization,
+            title=title,
+            figures=figures,
+        )
+    warn_of_damage(results)
+    if as_json:
+        print_json({"files": list(map(str, files))})
+    else:
+        print(printable(f"Wrote {files[0]}" + (f" and {len(files) - 1} figures" if files[1:] else "")), file=sys.stderr)

@@ -1,0 +1,33 @@
+"""Finds a loaded point's per-request data again, from the file that it names."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from tokendyno.core.errors import InputError
+from tokendyno.core.results import Point
+from tokendyno.core.samples import Latencies
+from tokendyno.formats.files import read_file
+from tokendyno.formats.piece import Damaged, Piece
+
+
+class RequestFinder:
+    def __init__(self) -> None:
+        self._file: str | None = None  # the last one, since a file may hold many points
+        self._pieces: list[Piece] = []
+
+    def latencies_of(self, point: Point) -> Latencies | None:
+        """None where there are none, or the file has gone."""
+        if not point.file:
+            return None
+        with suppress(InputError, Damaged):
+            if point.file.endswith(".parquet"):
+                from tokendyno.formats.requests_file import read_latencies
+
+                return read_latencies(Path(point.file), point.completed or 0)
+            if point.file != self._file:
+                self._file, self._pieces = point.file, read_file(Path(point.file))
+            for piece in self._pieces:
+                for candidate, read in zip(piece.sweep.points, piece.latencies, strict=True):
+                    if read and (candidate.duration_s, candidate.ttft_ms) == (point.duration_s, point.ttft_ms):
+                        return read()
+        return None

@@ -1,0 +1,143 @@
+"""The answer first: the peak, the level to run at, the cost and the warnings."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tokendyno.analysis.cost import usd_per_mtok
+from tokendyno.core.findings import DESCRIPTIVE, Code
+from tokendyno.core.quantities import format_number
+from tokendyno.core.results import Peak, Sweep
+from tokendyno.core.setup import number_fact
+from tokendyno.report import sentences
+from tokendyno.report.article.series import Series
+from tokendyno.report.cost_view import dollars
+
+_MOST_ANSWERED_APART = 3
+_MEANINGS = {
+    Code.PEAK_AT_EDGE: "Still rising at the highest load, so the peak is a lower bound",
+    Code.COLLAPSE: "Requests fail or throughput collapses",
+    Code.OSCILLATION: "Throughput falls and recovers",
+    Code.DECLINE: "Throughput falls past the peak",
+    Code.HIDDEN_REASONING: "TTFT includes hidden thinking",
+    Code.LENGTH_MISMATCH: "Lengths differ from those asked",
+    Code.CACHE_HITS: "A prefix cache served prompts meant to be cold",
+    Code.FEW_SAMPLES: "Too few requests for the SLO's percentile",
+    Code.LONG_DRAIN: "Many streams stood idle",
+    Code.UNLIKE_REPEATS: "Repeats differ by over 20%",
+    Code.OVERLOAD: "The asked rate was not held",
+    Code.INCOMPLETE: "A point is incomplete",
+    Code.CLIENT_BOUND: "The client was the limit",
+}
+
+
+class Tile(NamedTuple):
+    label: str
+    value: str
+    detail: str
+
+
+class Answer(NamedTuple):
+    heading: str
+    tiles: list[Tile]
+    sentences: list[str]
+    warnings: list[str]
+    details: Sequence[str] = ()
+
+
+class Pricing(NamedTuple):
+    gpu_hour_usd: float | None
+    utilization: float
+
+    def of(self, sweep: Sweep) -> float | None:
+        level, gpus = recommended(sweep), number_fact(sweep.setup, "gpus")
+        if not (level and gpus and self.gpu_hour_usd):
+            return None
+        return usd_per_mtok(level.output_tps, gpus, self.gpu_hour_usd, self.utilization)
+
+    def __str__(self) -> str:
+        return f"{dollars(self.gpu_hour_usd, 2)} a GPU-hour and {100 * self.utilization:g}% utilization"
+
+
+def recommended(sweep: Sweep) -> Peak | None:
+    return sweep.best_under_slo if sweep.slo else sweep.peak
+
+
+def answered_apart(series: Sequence[Series]) -> bool:
+    return len(series) <= _MOST_ANSWERED_APART
+
+
+def answers(series: Sequence[Series], pricing: Pricing) -> list[Answer]:
+    if answered_apart(series):
+        return [_for_one(each, pricing) for each in series]
+    by_profile: dict[str, list[Series]] = {}
+    for each in series:
+        by_profile.setdefault(each.profile, []).append(each)
+    largest = sorted(by_profile.items(), key=lambda group: -len(group[1]))[:_MOST_ANSWERED_APART]
+    return [_for_profile(profile, members, pricing) for profile, members in largest]
+
+
+def warning_counts(series: Sequence[Series]) -> Iterator[str]:
+    counts = Counter(code for each in series for code in {found.code for found in each.sweep.findings} - DESCRIPTIVE)
+    for code, meaning in _MEANINGS.items():
+        if counts[code]:
+            yield f"{meaning}: {counts[code]} of {len(series)} sweeps."
+
+
+def _for_one(series: Series, pricing: Pricing) -> Answer:
+    sweep, usd = series.sweep, pricing.of(series.sweep)
+    lines, level = list(sentences.verdicts(sweep)), recommended(sweep)
+    tiles = [_tile("Peak", sweep.peak)] if sweep.peak else []
+    if len(sweep.levels) == 1:
+        means = {"TTFT": sweep.levels[0].mean_ttft_ms.mean, "TPOT": sweep.levels[0].mean_tpot_ms.mean}
+        tiles += [Tile(name, f"{format_number(ms)} ms", "on average") for name, ms in means.items() if ms]
+    if sweep.slo and level:
+        tiles.append(Tile("Run at", str(level.load), f"{format_number(level.output_tps)} tok/s within the SLO"))
+    if usd and level:
+        tiles.append(Tile("Cost", dollars(usd, 3), "per million output tokens"))
+        lines.append(f"At {level.load}, a million output tokens cost {dollars(usd, 3)}, given {pricing}.")
+    elif level:
+        lines.append(_no_cost([sweep]))
+    return Answer(
+        str(series.named),
+        tiles,
+        lines,
+        list(sentences.warnings(sweep, coded=False)),
+        list(sentences.explanations(sweep)),
+    )
+
+
+def _for_profile(profile: str, members: Sequence[Series], pricing: Pricing) -> Answer:
+    peaks = [(each.named.label, each.sweep.peak) for each in members if each.sweep.peak]
+    if not peaks:
+        return Answer(profile, [], ["No sweep has a throughput that can be trusted."], [])
+    label, top = max(peaks, key=lambda pair: pair[1].output_tps)
+    tiles = [_tile("Highest peak", top)]
+    lines = [f"{label} has the highest peak of {len(members)}: {format_number(top.output_tps)} tok/s at {top.load}."]
+    leader, per_gpu = max(((name, peak.output_tps_per_gpu or 0) for name, peak in peaks), key=lambda pair: pair[1])
+    if per_gpu and leader != label:
+        lines.append(f"Per GPU, {leader} leads with {format_number(per_gpu)} tok/s.")
+    within = [(each, each.sweep.best_under_slo) for each in members if each.sweep.best_under_slo]
+    if within:
+        each, best = max(within, key=lambda pair: pair[1].output_tps)
+        tiles.append(_tile("Best under the SLO", best))
+        lines.append(f"Under {each.sweep.slo}, {each.named.label} is fastest: run it at {best.load}.")
+    else:
+        judged = any(each.sweep.slo for each in members)
+        lines.append("No level is known to meet the SLO." if judged else "No SLO was given, so no level is advised.")
+    if costs := [(usd, each.named.label) for each in members if (usd := pricing.of(each.sweep))]:
+        usd, cheapest = min(costs)
+        tiles.append(Tile("Lowest cost", dollars(usd, 3), "per million output tokens"))
+        lines.append(f"{cheapest} costs least: {dollars(usd, 3)} a million output tokens, given {pricing}.")
+    elif any(recommended(each.sweep) for each in members):
+        lines.append(_no_cost([each.sweep for each in members]))
+    return Answer(f"Profile {profile}", tiles, lines, [])
+
+
+def _tile(label: str, peak: Peak) -> Tile:
+    return Tile(label, f"{format_number(peak.output_tps)} tok/s", f"at {peak.load}")
+
+
+def _no_cost(sweeps: Sequence[Sweep]) -> str:
+    counted = any(number_fact(sweep.setup, "gpus") for sweep in sweeps)
+    return f"The cost needs {'a GPU price (--gpu-hour)' if counted else 'the GPU count (--set gpus=N) and a price'}."

@@ -1,0 +1,130 @@
+"""Everything that a report says, before it is drawn."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tokendyno.core.comparison import Comparison
+from tokendyno.core.results import Level, Results
+from tokendyno.core.slo import Slo
+from tokendyno.report import sentences
+from tokendyno.report.article.answer import Answer, Pricing, answered_apart, answers, warning_counts
+from tokendyno.report.article.charts import Chart, Datasets, all_charts
+from tokendyno.report.article.datasets import change_rows, level_rows, limit_rows
+from tokendyno.report.article.method import Method, method_of
+from tokendyno.report.article.requests import FindLatencies, Requests
+from tokendyno.report.article.series import Series, series_of
+from tokendyno.report.comparison_view import comparison_blocks
+from tokendyno.report.document import Block, Column, Table, table_of, through
+from tokendyno.report.results_view import NAME_COLUMNS, SUMMARY_COLUMNS
+from tokendyno.report.sweep_view import FIGURE_COLUMNS, legend
+
+
+class Brief(NamedTuple):
+    results: Results
+    comparison: Comparison | None = None
+    gpu_hour_usd: float | None = None
+    utilization: float = 1.0
+    title: str | None = None
+
+
+class DataTable(NamedTuple):
+    name: str
+    title: str
+    table: Table
+    series: list[str]  # of each row
+    caption: str = ""
+
+
+class Article(NamedTuple):
+    title: str
+    subtitle: str
+    unreal: str | None  # says so if any figure is simulated or predicted
+    series: list[Series]
+    slo: Slo | None  # if all sweeps have the same
+    pricing: Pricing
+    answers: list[Answer]
+    warnings: list[str]
+    findings: list[str]  # of each sweep, where the answers do not hold them
+    notes: list[str]
+    datasets: Datasets
+    charts: list[Chart]
+    requests: Requests
+    comparison: list[Block]
+    tables: list[DataTable]
+    method: Method
+
+
+def compose(brief: Brief, find_latencies: FindLatencies) -> Article:
+    series, pricing = series_of(brief.results.sweeps), Pricing(brief.gpu_hour_usd, brief.utilization)
+    requests = Requests(series, find_latencies)
+    slos = {each.sweep.slo for each in series}
+    slo = slos.pop() if len(slos) == 1 else None
+    datasets = {
+        "levels": [row for each in series for row in level_rows(each, *pricing)],
+        "limits": limit_rows(slo),
+        "changes": list(change_rows(brief.comparison, series)) if brief.comparison else [],
+        "distribution": [row for each in series for row in requests.distribution_rows(each)],
+        "timeline": [row for each in series for row in requests.timeline_rows(each)],
+    }
+    apart = answered_apart(series)
+    return Article(
+        title=brief.title or _title(series),
+        subtitle=_subtitle(series),
+        unreal=_unreal(series, brief.comparison),
+        series=series,
+        slo=slo,
+        pricing=pricing,
+        answers=answers(series, pricing),
+        warnings=[
+            *([] if apart else warning_counts(series)),
+            *(f"Cannot read {unread.file}: {unread.reason}" for unread in brief.results.damaged),
+        ],
+        findings=[] if apart else list(_findings(series)),
+        notes=list(dict.fromkeys(note for each in series for note in sentences.notes(each.sweep))),
+        datasets=datasets,
+        charts=list(all_charts(datasets)),
+        requests=requests,
+        comparison=list(comparison_blocks(brief.comparison)) if brief.comparison else [],
+        tables=list(_tables(series)),
+        method=method_of(series),
+    )
+
+
+def _title(series: Sequence[Series]) -> str:
+    models = list(dict.fromkeys(each.model for each in series))
+    engines = {each.sweep.setup.get("engine") for each in series}
+    engine = f" on {engines.pop()}" if len(engines) == 1 and not engines & {None, *models} else ""
+    return f"Inference performance of {' and '.join(models) if len(models) <= 2 else f'{len(models)} models'}{engine}"
+
+
+def _subtitle(series: Sequence[Series]) -> str:
+    points = [point for each in series for point in each.sweep.points]
+    counts = {"sweep": len(series), "point": len(points), "request": sum(point.completed or 0 for point in points)}
+    dates = sorted({point.started_at[:10] for point in points if point.started_at})
+    parts = [f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count]
+    return ", ".join(parts) + (f". Run on {' to '.join(dict.fromkeys([dates[0], dates[-1]]))}." if dates else ".")
+
+
+def _unreal(series: Sequence[Series], comparison: Comparison | None) -> str | None:
+    origins = {each.sweep.origin for each in series}
+    origins |= {origin for pair in (comparison.pairs if comparison else ()) for origin in pair.origins}
+    if not (unreal := sorted(origins - {"measured", "imported"})):
+        return None
+    kind = " and ".join(unreal)
+    return f"{kind.capitalize()}, not measured" if len(unreal) == len(origins) else f"Includes {kind} figures"
+
+
+def _findings(series: Sequence[Series]) -> Iterator[str]:
+    for each in series:
+        yield from (f"{each.named}: {line}" for line in sentences.warnings(each.sweep, coded=False))
+
+
+def _tables(series: Sequence[Series]) -> Iterator[DataTable]:
+    summary = table_of([each.named for each in series], [*NAME_COLUMNS, *SUMMARY_COLUMNS])
+    yield DataTable("sweeps", "Sweeps", summary, [each.name for each in series])
+    rows = [(each, level) for each in series for level in each.sweep.levels]
+    load: Column[Level] = Column("load", lambda level: level.load.short + ("" if level.trusted else "*"))
+    names: list[Column[tuple[Series, Level]]] = through(lambda row: row[0].named, NAME_COLUMNS)
+    figures: list[Column[tuple[Series, Level]]] = through(lambda row: row[1], [load, *FIGURE_COLUMNS])
+    caption = legend([level for _, level in rows])
+    yield DataTable("levels", "Every level", table_of(rows, names + figures), [each.name for each, _ in rows], caption)

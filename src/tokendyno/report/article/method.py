@@ -1,0 +1,146 @@
+"""The method section, written from what the results record."""
+
+import json
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from tokendyno.analysis.selection import conditions_of
+from tokendyno.core.findings import Code
+from tokendyno.core.results import Sweep
+from tokendyno.core.setup import fact_text
+from tokendyno.report import sentences
+from tokendyno.report.article.series import Series
+from tokendyno.report.document import Column, Table, table_of
+
+_FLAGS = {"headers": "--header", "facts": "--set"}
+
+
+class Method(NamedTuple):
+    shared: list[tuple[str, str]]  # topic and text, where all sweeps agree
+    differing: Table
+    unknown: list[str]
+    commands: list[str]
+    imported: bool  # some commands measure alike, and do not repeat
+
+
+def _facts(*keys: str) -> Callable[[Sweep], str | None]:
+    def describe(sweep: Sweep) -> str | None:
+        known = conditions_of(sweep)
+        values = {key: fact_text(known[key]) for key in keys if known.get(key) is not None}
+        return ", ".join(value if key == keys[0] != "tp" else f"{key}={value}" for key, value in values.items()) or None
+
+    return describe
+
+
+def _engine(sweep: Sweep) -> str | None:
+    return (
+        " ".join(str(sweep.setup[key]) for key in ("engine", "engine_version", "image") if sweep.setup.get(key)) or None
+    )
+
+
+def _warm_up(sweep: Sweep) -> str | None:
+    if "warmup" not in sweep.settings:
+        return None
+    count = sweep.settings["warmup"]
+    if count == 0:
+        return "none"
+    return (
+        f"{'one short request a stream' if count is None else f'{count} short requests'} before each point, uncounted"
+    )
+
+
+def _cache_state(sweep: Sweep) -> str | None:
+    parts = []
+    if any(found.code == Code.CACHE_HITS for found in sweep.findings):
+        parts.append("warm: the server reported hits")
+    elif sweep.settings:
+        shared = sweep.workload.shared_prefix_tokens
+        parts.append(f"a shared prefix of {shared} tokens" if shared else "no two prompts share a prefix")
+        reported = any(point.cached_tokens_total is not None for point in sweep.points)
+        parts.append("the server reported no other hits" if reported else "the server does not report hits")
+    disabled, enabled = sweep.setup.get("disable_radix_cache"), sweep.setup.get("enable_prefix_caching")
+    if disabled is not None or enabled is not None:
+        parts.append(f"prefix cache {'on' if enabled or disabled is False else 'off'}")
+    return "; ".join(parts) or None
+
+
+def _token_counts(sweep: Sweep) -> str | None:
+    names = {"usage": "the server's usage", "tokenizer": "the client's tokenizer", "estimate": "an estimate"}
+    sources = {source for point in sweep.points for source in (point.tokens_from or "").split("+") if source}
+    return " and ".join(names.get(source, source) for source in sorted(sources)) or None
+
+
+def _client_load(sweep: Sweep) -> str | None:
+    if not (clients := [point.client for point in sweep.points if point.client]):
+        return None
+    bound = sum(point.client_bound for point in sweep.points)
+    return (
+        f"up to {max(client.cpu_share for client in clients):.0%} of a core, and a p95 read delay up to "
+        f"{max(client.read_delay_p95_ms for client in clients):.1f} ms; times from the "
+        f"{'kernel' if clients[0].kernel_timestamps else 'clock after each read'}; client-bound points: {bound}"
+    )
+
+
+def _runs(sweep: Sweep) -> str:
+    most = max(level.repeats for level in sweep.levels)
+    return "one, so the noise is unknown" if most == 1 else f"up to {most}"
+
+
+_TOPICS: dict[str, Callable[[Sweep], str | None]] = {
+    "Model": _facts("model", "precision", "quantization", "kv_cache_dtype"),
+    "Origin": lambda sweep: f"{sweep.origin}, {'from' if sweep.origin == 'imported' else 'with'} {sweep.tool}",
+    "GPU model": _facts("gpu", "hardware"),
+    "GPU count": _facts("gpus"),
+    "Driver": _facts("driver", "cuda"),
+    "Engine": _engine,
+    "Parallelism": _facts("tp", "pp", "dp", "ep"),
+    "Lengths": lambda sweep: sentences.lengths(sweep.workload) if sweep.workload.profile else None,
+    "Runs a level": _runs,
+    "Warm-up": _warm_up,
+    "Cache state": _cache_state,
+    "Reasoning parser": _facts("reasoning_parser"),
+    "Token counts": _token_counts,
+    "Client load": _client_load,
+}
+
+
+def method_of(series: Sequence[Series]) -> Method:
+    shared, unknown = [], []
+    columns: list[Column[int]] = [Column("system", lambda index: series[index].name, numeric=False)]
+    for topic, describe in _TOPICS.items():
+        texts = [describe(each.sweep) for each in series]
+        if missing := texts.count(None):
+            unknown.append(topic + ("" if missing == len(series) else f" ({missing} of {len(series)} sweeps)"))
+        if len(set(texts)) > 1:
+            columns.append(Column(topic, [text or "unknown" for text in texts].__getitem__, numeric=False))
+        elif texts[0]:
+            shared.append((topic, texts[0]))
+    commands = dict.fromkeys(shlex.join(_command(each.sweep)) for each in series)
+    differing = table_of(range(len(series)), columns if columns[1:] else [])
+    return Method(shared, differing, unknown, list(commands), not all(each.sweep.settings for each in series))
+
+
+def _command(sweep: Sweep) -> Iterator[str]:
+    settings = sweep.settings or {
+        "model": sweep.setup.get("model"),
+        "profile": sweep.workload.profile and sweep.workload.name,
+        "concurrency": [level.concurrency for level in sweep.levels if level.concurrency and not level.rate],
+    }
+    yield from ("tokendyno", "bench", str(settings.get("url", "URL")))
+    for name, value in settings.items():
+        flag = _FLAGS.get(name) or "--" + name.replace("_", "-")
+        if (
+            name == "url"
+            or value is None
+            or value is False
+            or value in ({}, [])
+            or (name, value) == ("shared_prefix", 0)
+        ):
+            continue
+        if name in _FLAGS and isinstance(value, dict):
+            yield from (f"{flag}={key}={fact_text(item)}" for key, item in value.items())
+        elif isinstance(value, list):
+            yield f"{flag}={','.join(map(str, value))}"
+        else:
+            yield flag if value is True else f"{flag}={json.dumps(value) if isinstance(value, dict) else value}"

@@ -1,0 +1,71 @@
+"""Pieces of Vega-Lite specifications. The page and the static figures draw the same ones."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+Spec = dict[str, Any]
+
+_FONT = "system-ui, -apple-system, 'Segoe UI', 'Liberation Sans', sans-serif"
+INK, MUTED, GRID = "#1c2330", "#5b6575", "#e4e7ec"  # of the static figures; the page's stylesheet overrides them
+LOG_TICKS = [step * 10.0**power for power in range(-4, 9) for step in (1, 2, 5)]
+MOST_SERIES_IN_DETAIL = 4  # with more, the layers named detail* are left out
+CONFIG: Spec = {
+    "font": _FONT,
+    "view": {"stroke": None},
+    "axis": {
+        **{"labelColor": MUTED, "titleColor": MUTED, "gridColor": GRID, "domainColor": GRID, "tickColor": GRID},
+        **{"labelFontSize": 12, "titleFontSize": 12, "titleFontWeight": 500, "titlePadding": 8, "labelOverlap": True},
+    },
+    "legend": {"labelColor": INK, "labelFontSize": 12, "labelLimit": 520, "symbolLimit": 60, "title": None},
+    "line": {"strokeWidth": 2},
+    "point": {"filled": True, "size": 48, "opacity": 1},
+}
+
+
+class Axis(NamedTuple):
+    field: str
+    title: str  # with the unit
+    log: bool = False
+    ticks: Sequence[float] = ()
+
+    def encoding(self) -> Spec:
+        scale: Spec = {"type": "log", "nice": False, "padding": 14} if self.log else {"zero": True}
+        axis: Spec = {"format": ",.6~r", **({"values": list(self.ticks)} if self.ticks else {"tickCount": 6})}
+        return {"field": self.field, "type": "quantitative", "title": self.title, "scale": scale, "axis": axis}
+
+
+def value_axis(field: str, title: str, values: Sequence[float]) -> Axis:
+    """Logarithmic where the values span more than a linear axis can show."""
+    low, high = min(values, default=0), max(values, default=0)
+    if low <= 0 or high < 20 * low:
+        return Axis(field, title)
+    return Axis(field, title, log=True, ticks=LOG_TICKS)
+
+
+def layer(data: str, needs: Sequence[str], mark: Spec, **encoding: Any) -> Spec:
+    """Draws the rows of a dataset that have all of these fields."""
+    present = {"filter": " && ".join(f"isValid(datum.{field})" for field in needs)}
+    return {"data": {"name": data}, "transform": [present], "mark": mark, "encoding": encoding}
+
+
+def by_series(*channels: str) -> Spec:
+    """The scales are filled in for the series that are drawn."""
+    return {channel: {"field": "series", "type": "nominal"} for channel in channels}
+
+
+def tooltip(*fields: tuple[str, str]) -> list[Spec]:
+    numbers = [{"field": field, "title": title, "format": ",.4~r"} for field, title in fields]
+    return [{"field": "series", "title": "system"}, {"field": "load"}, *numbers]
+
+
+def curves(data: str, x: Axis, y: Axis, hover: list[Spec], **more: Any) -> list[Spec]:
+    position, needs = {"x": x.encoding(), "y": y.encoding()}, [x.field, y.field]
+    return [
+        layer(data, needs, {"type": "line"}, **position, **by_series("color", "strokeDash"), **more),
+        layer(data, needs, {"type": "point"}, **position, **by_series("color", "shape"), tooltip=hover),
+    ]
+
+
+def whiskers(data: str, x: Axis, y: Axis, low: str, high: str, **mark: Any) -> Spec:
+    span = {"x": x.encoding(), "y": y._replace(field=low).encoding(), "y2": {"field": high}}
+    return layer(data, [x.field, low, high], {"type": "rule", **mark}, **span, **by_series("color"))
