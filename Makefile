@@ -7,8 +7,10 @@ READY := .venv/.ready
 demo: $(READY)
 	$(BIN)/tokendyno demo
 
+# The browser runs apart, so that it cannot take the cores from tests that time real sockets.
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 tests/test_report_page.py
+	$(BIN)/pytest -n 2 --ignore tests/test_report_page.py
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -19,6 +21,7 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/reading.py
+	$(BIN)/python benchmarks/reports.py
 
 pins: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \

@@ -19,6 +19,8 @@ from typing import Any, NamedTuple
 
 import httpx
 
+from tokendyno.writing.chart_library import chart_library
+
 INPUT_TOKENS, OUTPUT_TOKENS = 1024, 256
 SHORT_WAVES, LONG_WAVES = 1, 8
 TOKENDYNO = str(Path(sys.executable).with_name("tokendyno"))
@@ -117,6 +119,7 @@ def main() -> None:
         folder = Path(scratch)
         for name in ("metronome", "floor"):
             subprocess.run(["cc", "-O2", "-o", folder / name, Path(__file__).with_name(f"{name}.c")], check=True)
+        chart_library()  # bundled once on a machine, which would otherwise fall into the first short run
         with metronome(folder / "metronome") as port:
             rounds = [
                 one_round(folder, port, arguments.streams, arguments.tokenizer, floor_first=index % 2 == 0)

@@ -50,9 +50,13 @@ def write_sweeps(folder: Path, first: int, end: int) -> None:
         (folder / str(sweep) / f"{level}.json").write_text(json.dumps(result))
 
 
-def main() -> None:
+def reference_folders() -> list[Path]:
     reference = os.environ.get("TOKENDYNO_REFERENCE_DATA")
-    for folder in map(Path, sys.argv[1:] or ([f"{reference}/b300"] if reference else [])):
+    return [Path(name) for name in sys.argv[1:] or ([f"{reference}/b300"] if reference else [])]
+
+
+def main() -> None:
+    for folder in reference_folders():
         report(folder.name, folder, runs=7)
     with tempfile.TemporaryDirectory() as scratch:
         for first, end in [(0, 1000), (1000, 5000), (5000, 10_000)]:

@@ -45,7 +45,14 @@ def bench(tmp_path):
     numbers = itertools.count()
 
     def run(server, **options):
-        defaults = {"profile": "40x4", "concurrency": 1, "requests": 4, "warmup": 0, "tokenizer": "none"}
+        defaults = {
+            "profile": "40x4",
+            "concurrency": 1,
+            "requests": 4,
+            "warmup": 0,
+            "tokenizer": "none",
+            "report": False,
+        }
         out = tmp_path / f"run{next(numbers)}"
         return tokendyno.bench(getattr(server, "url", server), **defaults | {"out": out} | options).sweeps[0]
 

@@ -27,6 +27,7 @@ def test_the_demo_sweeps_and_labels_everything_simulated(monkeypatch):
         assert sweep["best_goodput"].keys() >= {"concurrency", "goodput_rps"}
         assert sweep["findings"][0].keys() >= {"code", "concurrency", "rate", "message"}
     assert strict_json(run("show", "demo", "--json").stdout)["sweeps"] == sweeps
+    assert "Simulated, not measured" in Path("demo/report.html").read_text()
     shown = run("show", "demo").stdout
     assert shown.count("(simulated)") >= 4
     for sweep in sweeps:
@@ -96,7 +97,7 @@ def test_the_docs_name_every_flag():
     manual = "".join(page.read_text() for page in (Path(__file__).parents[1] / "docs").glob("*.md"))
     flags = {
         flag
-        for name in ("bench", "show", "compare", "cost", "export", "sim", "demo")
+        for name in ("bench", "show", "compare", "cost", "report", "export", "sim", "demo")
         for flag in re.findall(r"--[a-z-]+", run(name, "-h").stdout)
     }
     assert len(flags) > 30

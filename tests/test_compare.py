@@ -7,7 +7,7 @@ from scipy import stats
 from support.command import run, strict_json
 from support.records import codes, doubling, point, sweep
 from support.result_files import vllm, write, write_sweep
-from tokendyno import compare
+from tokendyno import InputError, compare
 from tokendyno.analysis.significance import change
 from tokendyno.core.results import Stats
 
@@ -136,6 +136,26 @@ def test_the_gate(candidate, fails):
     baseline = [[99.9, 100.1], [199, 201]] if isinstance(candidate[0], list) else [100, 200]
     comparison = compare(write_sweep("a", baseline), write_sweep("b", candidate), fail_on_regression="5%")
     assert bool(comparison.regressions) is fails
+
+
+def test_a_repeat_does_not_excuse_a_loss_that_every_run_shows():
+    comparison = compare(write_sweep("a", [[100, 110]]), write_sweep("b", [[55, 60]]), fail_on_regression="5%")
+    assert (comparison.pairs[0].points[0].verdict, len(comparison.regressions)) == ("no detectable change", 1)
+
+
+def test_the_gate_fails_on_a_lost_sweep_and_a_lost_level_is_listed():
+    write_sweep("a/1", [100, 101]), write_sweep("a/2", [100], random_input_len=8192), write_sweep("b", [100])
+    comparison = compare("a", "b", fail_on_regression="5%")
+    assert comparison.regressions == ("m, 8192x512: B has no such sweep",)
+    assert comparison.pairs[0].unshared_levels == (("2",), ())
+
+
+def test_no_side_is_named_across_workloads_or_from_a_level_that_fails():
+    assert compare([write_sweep("a", [100])], [write_sweep("b", [200], random_input_len=8)]).models[0].better is None
+    failing = sweep([point(1, 100), point(2, 900, completed=40, failed=60)])
+    assert compare(sweep(doubling(100, 200)), failing).models[0].better == "A"
+    with pytest.raises(InputError, match="Did you mean 'page_size'"):
+        compare("a", "b", vary="pagesize")
 
 
 def test_the_gate_fails_on_new_failures_and_on_a_file_that_it_cannot_read():

@@ -60,6 +60,11 @@ def test_vllms_json_has_its_keys_and_keeps_the_simulated_label():
     assert (again.origin, again.peak, again.workload.name) == ("simulated", ours.peak, "64x8")
 
 
+def test_hidden_reasoning_survives_vllms_format():
+    export(write("a.json", sglang(1, 100, total_output_tokens_retokenized=5)), "o.json")
+    assert [finding.code for finding in load("o.json").sweeps[0].findings] == ["hidden_reasoning"]
+
+
 def test_an_export_never_replaces_or_doubles_its_source():
     write_sweep("r", [100, 180], vllm)
     with pytest.raises(InputError, match="being read"):

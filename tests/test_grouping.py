@@ -36,6 +36,12 @@ def test_mean_lengths_a_few_tokens_apart_are_one_workload(lengths, sweeps):
     assert len(shapes(write("a.json", vllm(1, 100), vllm(2, 180, lengths)))) == sweeps
 
 
+def test_numbers_that_a_script_added_are_facts_and_unlike_repeats_are_pointed_out():
+    assert shapes(write("a.json", vllm(8, 100, tp=4), vllm(8, 190, tp=8))) == [[8], [8]]
+    (merged,) = load(write("a.json", vllm(8, 100), vllm(8, 190))).sweeps
+    assert [finding.code for finding in merged.findings] == ["unlike_repeats"]
+
+
 def test_a_level_that_fails_stays_in_its_sweep_though_its_answers_are_short():
     failing = [vllm(2, 50, (1024, 300), completed=80), vllm(4, 0, completed=0)]
     write("r/a/1.json", *failing, vllm(1, 100))
@@ -78,6 +84,7 @@ def test_one_new_name_does_not_merge_two_configurations():
         (["model!=org/m"], [[4]]),
         (["model=oth*", "model=m"], [[1, 2], [4]]),
         (["page_size=64", "concurrency=2,4"], [[2]]),
+        ({"concurrency": [1, 4]}, [[1], [4]]),
         ({"profile": "1024x512"}, [[1, 2], [4]]),
     ],
 )

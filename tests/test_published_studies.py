@@ -50,7 +50,7 @@ def test_the_two_drivers(model, old, new, concurrency, change_pct, also_changed)
     assert (pair.differences.keys(), "confounded" in codes(pair)) == (also_changed | {"driver"}, bool(also_changed))
     assert ("noise_unknown" in codes(pair), "one_level_only" in codes(pair)) == (True, model == "R1")
     choice = next(choice for choice in drivers().models if choice.model == pair.model)
-    assert choice.reason.startswith("driver 595" if change_pct > 0 else "driver 590")
+    assert choice.reason.startswith("too close" if model == "GLM" else "driver 595" if change_pct > 0 else "driver 590")
 
 
 def test_the_headline_gain_holds_at_one_level():

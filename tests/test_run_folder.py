@@ -214,5 +214,6 @@ def test_a_damaged_requests_file_matters_only_to_a_new_slo():
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_run_file_that_an_editor_saved_again(encoding):
     file = Path(shutil.copytree(FORMAT_1, "run"), "run.json")
+    before = tokendyno.load(file)
     file.write_text(file.read_text(), encoding=encoding, newline="\r\n")
-    assert tokendyno.load(file).sweeps[0].points == tokendyno.load(FORMAT_1).sweeps[0].points
+    assert tokendyno.load(file) == before

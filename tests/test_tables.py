@@ -69,6 +69,8 @@ def test_each_way_of_saving_gives_the_clean_files_result(content):
         ("concurrency,Throughput (tok/s)\n1,5\n", "may count input too"),
         ("concurrency,output_tps,Output TPS\n1,5,5\n", "two columns"),
         ("concurrency,output_tps\n", "no row"),
+        ("8B\nconcurrency,output_tps\n1,5\n\n70B\nconcurrency,output_tps\n1,2\n", "line 6 starts a second table"),
+        ("model,concurrency,output_tps\na,1,5\n,2,9\n", "line 3 has no model"),
     ],
 )
 def test_what_is_ambiguous_or_wrong_is_named_with_its_line(content, message):
@@ -81,6 +83,15 @@ def test_unknown_columns_are_settings_unless_they_are_measurements():
     sweeps = read("chunk,concurrency,output_tps,kv\n" + "\n".join(",".join(map(str, row)) for row in rows))
     assert [(sweep.setup["chunk"], len(sweep.points)) for sweep in sweeps] == [(512, 3), (2048, 3)]
     assert sweeps[0].notes[0].endswith("kv.")
+
+
+@pytest.mark.parametrize("setting", ["gpu_memory_utilization", "power_w"])
+def test_a_column_that_holds_over_levels_is_a_setting_whatever_its_name(setting):
+    assert len(read(f"{setting},concurrency,output_tps\n0.9,1,10\n0.9,2,20\n0.5,1,5\n0.5,2,9\n")) == 2
+
+
+def test_a_point_that_could_separate_thousands_in_a_tsv_is_noted():
+    assert "3.331" in read("concurrency\toutput_tps\n8\t3.331\n")[0].notes[0]
 
 
 def test_an_empty_cell_is_unknown_and_not_zero():
