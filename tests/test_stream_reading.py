@@ -27,7 +27,7 @@ def read_raw(*timed, closed=False, starts_thinking=False):
     if closed and not exchange.ended:
         exchange.connection_closed()
     assert exchange.ended
-    return exchange.to_sample(0, 10**10, 0, starts_thinking)
+    return exchange.to_sample(0, starts_thinking)
 
 
 def read(*timed, **options):
@@ -195,7 +195,8 @@ def test_a_step_of_the_wall_clock_does_not_bend_times():
     exchange.follow_clock_step(hour_ms * 10**6)
     exchange.feed(chunk(text("b")), stamp(110))  # stamped before the step, and read after it
     exchange.feed(chunk(text("c") + DONE) + END, stamp(hour_ms + 120))
-    assert exchange.to_sample(0, 121 * 10**6, hour_ms * 10**6, False).token_ms.tolist() == [100, 120, 120]
+    exchange.ended_ns, exchange.wall_offset_ns = 121 * 10**6, hour_ms * 10**6
+    assert exchange.to_sample(0, False).token_ms.tolist() == [100, 120, 120]
 
 
 BODY = delta(role="assistant") + b": ping\n\n" + delta(reasoning="hm")

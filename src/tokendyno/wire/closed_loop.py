@@ -4,6 +4,7 @@ import gc
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from tokendyno.core.results import ClientLoad
@@ -78,10 +79,10 @@ class _ClosedLoop:
         if load.duration_s:
             self._send_until_ns = now_ns + int(load.duration_s * 1e9)
         self._resting = load.concurrency
-        while (streams.in_flight or self._resting) and now_ns < deadline_ns:
+        while (streams.busy or self._resting) and now_ns < deadline_ns:
             resting, self._resting = self._resting, 0
             for _ in range(resting):
-                self._refill(now_ns)
+                streams.later(partial(self._refill, now_ns))
             streams.run_until(now_ns + _TICK_NS, even_if_idle=load.duration_s is not None)
             streams.end_stalled()
             now_ns = time.monotonic_ns()
@@ -89,28 +90,31 @@ class _ClosedLoop:
             on_tick(Tally((now_ns - self._origin_ns) / 1e9, completed, self._failed, events))
         cpu_share = (time.thread_time_ns() - cpu_ns) / max(1, time.monotonic_ns() - self._origin_ns)
         self._samples.sort(key=lambda sample: sample.start_s)
-        return Outcome(self._samples, streams.client_load(cpu_share), streams.in_flight > 0, self._lost_server)
+        return Outcome(self._samples, streams.client_load(cpu_share), streams.busy, self._lost_server)
 
     def _refill(self, due_ns: int) -> None:
         if due_ns < self._send_until_ns and not self._lost_server and (request := next(self._requests, None)):
             self.streams.start(request, due_ns)
 
-    def _watch_for_loss(self, exchange: Exchange, ended_ns: int) -> None:
+    def _watch_for_loss(self, exchange: Exchange) -> None:
         """Stops sending once every slot has been refused, or has waited long for nothing."""
         self._unanswered_in_a_row = self._unanswered_in_a_row + 1 if exchange.error in _UNANSWERED else 0
         if exchange.error == Fault.CONNECT:
             self._lost_server |= self._unanswered_in_a_row > self._load.concurrency + 2
         elif self._unanswered_in_a_row >= self._load.concurrency:
-            self._lost_server |= ended_ns - exchange.sent_ns > _HUNG_AFTER_NS
+            self._lost_server |= exchange.ended_ns - exchange.sent_ns > _HUNG_AFTER_NS
 
-    def _on_end(self, exchange: Exchange, ended_ns: int) -> None:
-        load = self._load
-        self._watch_for_loss(exchange, ended_ns)
-        if exchange.error and load.duration_s:
+    def _on_end(self, exchange: Exchange) -> None:
+        self._watch_for_loss(exchange)
+        if exchange.error and self._load.duration_s:
             self._resting += 1  # until the next tick: with no count to end it, instant refusals would become a flood
         else:
-            self._refill(ended_ns)
-        sample = exchange.to_sample(self._origin_ns, ended_ns, self.streams.wall_offset_ns, load.starts_thinking)
+            self._refill(exchange.ended_ns)
+        self.streams.later(partial(self._record, exchange))  # after the other slots that wait for a refill
+
+    def _record(self, exchange: Exchange) -> None:
+        load = self._load
+        sample = exchange.to_sample(self._origin_ns, load.starts_thinking)
         # Text is needed only to count tokens, where the server did not or where few events carried many.
         if not load.keep_text and sample.output_tokens and 2 * len(sample.token_ms) > sample.output_tokens:
             sample.answer = sample.reasoning = None

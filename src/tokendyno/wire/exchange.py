@@ -20,8 +20,8 @@ class Exchange(Reply):
     """All times are monotonic nanoseconds."""
 
     __slots__ = (
-        "_last_byte_ns", "_last_token_ns", "_seen", "_stepped", "clock_running", "connect_ns", "lag_ns",
-        "reconnects", "request", "sent_ns",
+        "_last_byte_ns", "_last_token_ns", "_seen", "_stepped", "clock_running", "connect_ns", "ended_ns",
+        "lag_ns", "reconnects", "request", "sent_ns", "wall_offset_ns",
     )  # fmt: skip
 
     def __init__(self, request: Request, due_ns: int) -> None:
@@ -29,7 +29,8 @@ class Exchange(Reply):
         self.request = request
         self.sent_ns = self._last_byte_ns = self._last_token_ns = due_ns
         self.clock_running = False  # since an earlier write
-        self.lag_ns = 0
+        self.lag_ns = self.ended_ns = 0
+        self.wall_offset_ns = 0  # when it ended
         self.connect_ns: int | None = None
         self.reconnects = 0
         self._seen = (0, 0)
@@ -60,10 +61,10 @@ class Exchange(Reply):
         for stamps in (self.stamps, self.blank_stamps, self.finish_stamp):
             shift_stamps(stamps, step_ns)
 
-    def to_sample(self, origin_ns: int, ended_ns: int, wall_offset_ns: int, starts_thinking: bool) -> Sample:
+    def to_sample(self, origin_ns: int, starts_thinking: bool) -> Sample:
         def since_write(stamps: bytearray) -> Nanoseconds:
-            times = stamps_to_ns(stamps) - (wall_offset_ns + self.sent_ns)
-            return mend_after_step(times, 0, ended_ns - self.sent_ns) if self._stepped else times
+            times = stamps_to_ns(stamps) - (self.wall_offset_ns + self.sent_ns)
+            return mend_after_step(times, 0, self.ended_ns - self.sent_ns) if self._stepped else times
 
         times = since_write(self.stamps)
         answer = "".join(self.answer)
@@ -75,7 +76,7 @@ class Exchange(Reply):
         usage = self.usage or Usage()
         return Sample(
             start_s=(self.sent_ns - origin_ns) / 1e9,
-            end_s=(ended_ns - origin_ns) / 1e9,
+            end_s=(self.ended_ns - origin_ns) / 1e9,
             token_ms=times / 1e6,
             ttfv_ms=ttfv_ms,
             lag_ms=self.lag_ns / 1e6,

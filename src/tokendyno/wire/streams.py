@@ -1,8 +1,9 @@
 """Many requests in flight on one thread. The loop only writes prepared bytes, reads, stamps and appends."""
 
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from tokendyno.wire.poller import READ, WRITE, new_poller
 from tokendyno.wire.route import Route
 
 _POLL_S, _POLL_NS = 0.005, 5_000_000  # short, so that a late return shows that this process was held up
+_CHORES_NS = 1_000_000
 _CONNECT_TIMEOUT_NS = 30_000_000_000
 _STALE_WITHIN_NS = 2_000_000_000  # a pooled connection that closes later than this was not stale, but failed
 _PROMPT_CLOSE_NS = 25_000_000
@@ -22,9 +24,13 @@ _DELAY_BUCKET_BITS = 14  # 16 microseconds
 
 
 class Streams:
-    """`on_end` is called with each finished exchange and the time at which it ended."""
+    """`on_end` is called with each finished exchange.
 
-    def __init__(self, route: Route, timeout_s: float, on_end: Callable[[Exchange, int], None]) -> None:
+    Reading comes first. All else is a chore, done a millisecond at a time: when a whole wave ends at once, sending the
+    next takes long enough for unread events to merge.
+    """
+
+    def __init__(self, route: Route, timeout_s: float, on_end: Callable[[Exchange], None]) -> None:
         self._route = route
         self._timeout_ns = int(timeout_s * 1e9)
         self._on_end = on_end
@@ -35,15 +41,15 @@ class Streams:
         self._idle: dict[int, Connection] = {}
         self._waiting: dict[int, Exchange] = {}  # for their connection to open
         self._reading: dict[int, tuple[Connection, Exchange]] = {}
-        self._unsendable: list[Exchange] = []
+        self._chores: deque[Callable[[], None]] = deque()
         self._bytes_by_delay: Counter[int] = Counter()
         self._clock_steps = 0
         self._woke_ns = time.monotonic_ns()
-        self.wall_offset_ns = wall_offset_ns()
+        self._wall_offset_ns = wall_offset_ns()
 
     @property
-    def in_flight(self) -> int:
-        return len(self._reading) + len(self._waiting) + len(self._unsendable)
+    def busy(self) -> bool:
+        return bool(self._reading or self._waiting or self._chores)
 
     @property
     def events_in_flight(self) -> int:
@@ -60,6 +66,9 @@ class Streams:
         self._bytes_by_delay.clear()
         self._woke_ns = time.monotonic_ns()
 
+    def later(self, chore: Callable[[], None]) -> None:
+        self._chores.append(chore)
+
     def start(self, request: Request, due_ns: int) -> None:
         exchange = Exchange(request, due_ns)
         exchange.lag_ns = max(0, time.monotonic_ns() - due_ns)
@@ -71,11 +80,12 @@ class Streams:
     def run_until(self, until_ns: int, even_if_idle: bool = False) -> None:
         """Serves the sockets for at least one turn, and until that time or the end of the last request."""
         poll, reading, bytes_by_delay = self._poller.poll, self._reading, self._bytes_by_delay
-        monotonic_ns, time_ns = time.monotonic_ns, time.time_ns
+        monotonic_ns, time_ns, chores = time.monotonic_ns, time.time_ns, self._chores
         while True:
-            ready = poll(_POLL_S) or poll(0)  # after SIGSTOP, the first returns nothing without looking
+            # After SIGSTOP, a poll that has timed out returns nothing without looking.
+            ready = poll(0) if chores else poll(_POLL_S) or poll(0)
             woke_ns, wall_ns = monotonic_ns(), time_ns()
-            if not -STEP_NS < wall_ns - woke_ns - self.wall_offset_ns < STEP_NS:
+            if not -STEP_NS < wall_ns - woke_ns - self._wall_offset_ns < STEP_NS:
                 self._follow_clock()
             size, oldest = 0, b""
             for fd, mask in ready:
@@ -100,14 +110,18 @@ class Streams:
                 delay_ns = max(wall_ns - stamp_to_ns(oldest), woke_ns - self._woke_ns - _POLL_NS, 0)
                 bytes_by_delay[delay_ns >> _DELAY_BUCKET_BITS] += size
             self._woke_ns = woke_ns
-            if woke_ns >= until_ns or not (reading or self._waiting or even_if_idle):
+            if chores:
+                self._do_chores()
+            if woke_ns >= until_ns or not (reading or even_if_idle or self.busy):
                 return
+
+    def _do_chores(self) -> None:
+        until_ns = time.monotonic_ns() + _CHORES_NS
+        while self._chores and time.monotonic_ns() < until_ns:
+            self._chores.popleft()()
 
     def end_stalled(self) -> None:
         now_ns = time.monotonic_ns()
-        unsendable, self._unsendable = self._unsendable, []
-        for exchange in unsendable:
-            self._on_end(exchange, exchange.sent_ns)
         for connection, exchange in list(self._reading.values()):
             exchange.watch(self._woke_ns, self._timeout_ns)  # as of the last read, in case this process was held up
             if exchange.ended:
@@ -196,8 +210,12 @@ class Streams:
             self._idle[connection.fd] = connection
         else:
             self._drop(connection.fd)
-        now_ns, arrived_ns = time.monotonic_ns(), stamp_to_ns(connection.stamp) - self.wall_offset_ns
-        self._on_end(exchange, arrived_ns if on_arrival and exchange.sent_ns < arrived_ns < now_ns else now_ns)
+        now_ns, arrived_ns = time.monotonic_ns(), stamp_to_ns(connection.stamp) - self._wall_offset_ns
+        self._report(exchange, arrived_ns if on_arrival and exchange.sent_ns < arrived_ns < now_ns else now_ns)
+
+    def _report(self, exchange: Exchange, ended_ns: int) -> None:
+        exchange.ended_ns, exchange.wall_offset_ns = ended_ns, self._wall_offset_ns
+        self.later(partial(self._on_end, exchange))
 
     def _give_up(self, fd: int, message: str) -> None:
         exchange = self._waiting.pop(fd, None)
@@ -208,7 +226,7 @@ class Streams:
         if exchange:
             exchange.fail(Fault.CONNECT, message)
             exchange.sent_ns = time.monotonic_ns()
-            self._unsendable.append(exchange)  # reported later, or each refill would recurse into the next
+            self._report(exchange, exchange.sent_ns)
 
     def _drop(self, fd: int) -> None:
         self._poller.unregister(fd)
@@ -217,9 +235,9 @@ class Streams:
         self._connections.pop(fd).close()
 
     def _follow_clock(self) -> None:
-        step_ns = wall_offset_ns() - self.wall_offset_ns
+        step_ns = wall_offset_ns() - self._wall_offset_ns
         if abs(step_ns) >= STEP_NS // 2:
-            self.wall_offset_ns += step_ns
+            self._wall_offset_ns += step_ns
             self._clock_steps += 1
             for _, exchange in self._reading.values():
                 exchange.follow_clock_step(step_ns)
