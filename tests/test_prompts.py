@@ -152,7 +152,7 @@ def test_a_server_that_cuts_prompts_short_is_noticed_by_the_check(serve, bench):
 
 def test_an_alias_with_no_tokenizer_runs_on_the_servers_counts(serve, bench, monkeypatch):
     downloads = []
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *arguments: downloads.append(arguments))
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", lambda *arguments: downloads.append(arguments))
     sweep = bench(serve(), tokenizer=None, warmup=None)
     assert (sweep.points[0].input_tokens_total, downloads) == (160, [])
     assert "approximate" in sweep.notes[0]

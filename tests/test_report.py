@@ -74,3 +74,23 @@ def test_bench_writes_a_report_whose_command_repeats_the_run(serve):
 def test_bad_options(out, options, message):
     with pytest.raises(InputError, match=message):
         write_report(write("a.json", vllm(1, 100)), out, **options)
+
+
+def test_the_answer_for_many_sweeps_says_what_it_leaves_out():
+    for name, top in [("a", 200), ("b", 300), ("c", 400)]:
+        write_sweep(f"r/{name}", [100, top], server={"model_path": name})
+    write_sweep("r/d", [100, 900], vllm)
+    write("r/e.json", vllm(1, 50, (9, 9), request_rate=2, max_concurrency=None))
+    write_report("r", "r.md", gpu_hour=1, baseline=write_sweep("old", [100, 100], server={"model_path": "c"}))
+    answer, _, rest = Path("r.md").read_text().partition("## Charts")
+    assert "m has the highest peak of 4: at least 900 tok/s" in answer
+    assert "c costs least of the 3 with a known GPU count" in answer
+    assert "c: these results (B) are better; B's peak is +300.0%" in answer
+    assert "--profile=9x9" not in rest  # bench has no flag that would repeat its rate
+
+
+def test_only_charts_with_a_simulated_series_are_marked():
+    files = write_report([FORMAT_1, write_sweep("r", [100, 180])], "f.svg", baseline="r")
+    assert "Includes simulated figures" in svg_texts("f.svg")
+    assert "Simulated, not measured" in svg_texts("f-timeline.svg")
+    assert Path("f-change.svg") in files and not any("imulated" in text for text in svg_texts("f-change.svg"))

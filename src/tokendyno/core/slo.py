@@ -28,6 +28,12 @@ class Slo(Struct, frozen=True):
     def __str__(self) -> str:
         return ",".join(map(str, self.limits))
 
+    @property
+    def in_words(self) -> str:
+        return str(self) + (
+            "" if self.attainment == DEFAULT_ATTAINMENT else f" for {100 * self.attainment:g}% of requests"
+        )
+
 
 def parse_slo(text: str, attainment: str | float = DEFAULT_ATTAINMENT) -> Slo:
     limits = tuple(_parse_limit(part) for part in split_list(text) or [text])

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from tokendyno.core.errors import InputError
+from tokendyno.core.flags import flag_of
 from tokendyno.core.quantities import Profile, parse_profile, parse_seconds, split_list
 from tokendyno.core.secrets import HIDDEN, hide_secret_fields
 from tokendyno.core.setup import Setup, parse_facts
@@ -25,7 +26,6 @@ _FIELDS_SET_BY_US = ("model", "messages", "prompt", "stream", "n", "max_tokens",
 _HEADERS_SET_BY_US = ("content-length", "transfer-encoding", "accept-encoding")
 # These do not change what is measured, so they may differ when a run is resumed.
 _FREE_ON_RESUME = ("url", "timeout", "max_time", "headers", "ca_cert", "insecure", "no_proxy")
-_FLAGS = {"url": "the URL", "headers": "--header", "facts": "--set"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,12 +139,12 @@ def resumed_settings(stored: Mapping[str, Any], options: Mapping[str, Any]) -> S
     merged = {**stored, "max_time": None} | _given(options)
     for name, value in merged.items():
         if HIDDEN in str(value):
-            raise InputError(f"--resume: give {_flag(name)} again. It may hold a secret, so it was not stored.")
+            raise InputError(f"--resume: give {flag_of(name)} again. It may hold a secret, so it was not stored.")
     settings = parse_settings(merged)
     for name, value in settings.stored().items():
         if name not in _FREE_ON_RESUME and value != stored.get(name, value):
             raise InputError(
-                f"--resume: the run has {_flag(name)} {stored[name]}, not {value}. Leave the flag out, "
+                f"--resume: the run has {flag_of(name)} {stored[name]}, not {value}. Leave the flag out, "
                 "or start a new run with another --out."
             )
     return settings
@@ -152,10 +152,6 @@ def resumed_settings(stored: Mapping[str, Any], options: Mapping[str, Any]) -> S
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
-
-
-def _flag(name: str) -> str:
-    return _FLAGS.get(name) or "--" + name.replace("_", "-")
 
 
 def _check_together(settings: Settings) -> None:
@@ -178,11 +174,11 @@ def _whole_number(value: object, flag: str, least: int) -> int:
 
 
 def _whole(given: Mapping[str, Any], name: str, least: int) -> int | None:
-    return _whole_number(given[name], _flag(name), least) if name in given else None
+    return _whole_number(given[name], flag_of(name), least) if name in given else None
 
 
 def _seconds(given: Mapping[str, Any], name: str) -> float | None:
-    return parse_seconds(given[name], _flag(name)) if name in given else None
+    return parse_seconds(given[name], flag_of(name)) if name in given else None
 
 
 def _levels(values: Any) -> list[int]:

@@ -46,6 +46,8 @@ def conditions(sweep: Sweep) -> Iterator[str]:
 def verdicts(sweep: Sweep) -> Iterator[str]:
     if sweep.peak:
         yield _peak(sweep, sweep.peak)
+    elif sweep.points and all(point.output_tps is None for point in sweep.points):
+        yield "There is no peak, since the results record no throughput."
     elif sweep.points:
         yield "There is no peak, since no point has a throughput that can be trusted."
     else:
@@ -99,13 +101,13 @@ def _peak(sweep: Sweep, peak: Peak) -> str:
 def _under_slo(sweep: Sweep, slo: Slo) -> Iterator[str]:
     if best := sweep.best_under_slo:
         speed = f"{format_number(best.output_tps)} tok/s{_per_user(sweep, best)}"
-        yield f"Best level under the SLO ({slo}): {best.load}, with {speed}."
+        yield f"Best level under the SLO ({slo.in_words}): {best.load}, with {speed}."
     elif met := [level.load.short for level in sweep.levels if level.slo_met]:
-        yield f"The SLO ({slo}) is met at {', '.join(met)}."
+        yield f"The SLO ({slo.in_words}) is met at {', '.join(met)}."
     elif any(level.slo_met is not None for level in sweep.levels):
-        yield f"No level meets the SLO ({slo})."
+        yield f"No level meets the SLO ({slo.in_words})."
     else:
-        yield f"The SLO ({slo}) cannot be judged: no trusted point has the figures that it tests."
+        yield f"The SLO ({slo.in_words}) cannot be judged: no trusted point has the figures that it tests."
     missing = [
         p for p in sweep.points if p.trusted and p.slo_met is False and (not best or p.load.order > best.load.order)
     ]

@@ -86,7 +86,7 @@ def load_tokenizer(name: str, patience_s: float) -> Tokenizer:
 
 
 def _hub_folder(name: str, patience_s: float) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     cached = try_to_load_from_cache(name, _FILES[0])
@@ -96,10 +96,11 @@ def _hub_folder(name: str, patience_s: float) -> Path:
 
     def download() -> None:
         with suppress(Exception):  # every failure means the same here; only the first file is required
+            get_hf_file_metadata(hf_hub_url(name, _FILES[0]))  # fails at once offline, where a download would retry
             for file in _FILES:
                 found.append(Path(hf_hub_download(name, file)).parent)
 
-    # Offline, the Hub client retries for minutes and logs each try.
+    # A network that drops packets keeps the Hub client waiting for minutes, and it logs each try.
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     with disable_progress_bars():
         thread = threading.Thread(target=download, daemon=True)

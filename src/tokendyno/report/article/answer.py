@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tokendyno.analysis.cost import usd_per_mtok
+from tokendyno.core.comparison import Comparison
 from tokendyno.core.findings import DESCRIPTIVE, Code
 from tokendyno.core.quantities import format_number
 from tokendyno.core.results import Peak, Sweep
-from tokendyno.core.setup import number_fact
+from tokendyno.core.setup import Fact, model_name, number_fact
 from tokendyno.report import sentences
 from tokendyno.report.article.series import Series
 from tokendyno.report.cost_view import dollars
@@ -67,14 +68,35 @@ def answered_apart(series: Sequence[Series]) -> bool:
     return len(series) <= _MOST_ANSWERED_APART
 
 
-def answers(series: Sequence[Series], pricing: Pricing) -> list[Answer]:
-    if answered_apart(series):
-        return [_for_one(each, pricing) for each in series]
+def answers(series: Sequence[Series], pricing: Pricing, comparison: Comparison | None) -> Iterator[Answer]:
+    if comparison:
+        yield _against_baseline(comparison)
     by_profile: dict[str, list[Series]] = {}
-    for each in series:
+    for each in (each for each in series if each.sweep.peak):
         by_profile.setdefault(each.profile, []).append(each)
-    largest = sorted(by_profile.items(), key=lambda group: -len(group[1]))[:_MOST_ANSWERED_APART]
-    return [_for_profile(profile, members, pricing) for profile, members in largest]
+    if answered_apart(series) or not by_profile:
+        groups = [[each] for each in series]
+    else:
+        groups = sorted(by_profile.values(), key=len, reverse=True)
+    for members in groups[:_MOST_ANSWERED_APART]:
+        yield _for_profile(members, pricing) if members[1:] else _for_one(members[0], pricing)
+    if rest := len(series) - sum(map(len, groups[:_MOST_ANSWERED_APART])):
+        yield Answer("Other sweeps", [], [f"The tables hold {rest} more, of other profiles or with no peak."], [])
+
+
+def _against_baseline(comparison: Comparison) -> Answer:
+    def name(model: Fact) -> str:
+        return model_name({"model": model})
+
+    outcomes = {"A": "the baseline (A) is better", "B": "these results (B) are better", None: "neither side is better"}
+    lines = [f"{name(choice.model)}: {outcomes[choice.better]}; {choice.reason}." for choice in comparison.models]
+    warnings = [
+        f"{name(pair.model)}, {pair.workload.name}: {found.message}"
+        for pair in comparison.pairs
+        for found in pair.findings
+        if found.code in (Code.CONFOUNDED, Code.ONE_LEVEL_ONLY)
+    ]
+    return Answer("Against the baseline", [], lines or ["No sweep has a partner in the baseline."], warnings)
 
 
 def warning_counts(series: Sequence[Series]) -> Iterator[str]:
@@ -97,7 +119,7 @@ def _for_one(series: Series, pricing: Pricing) -> Answer:
         tiles.append(Tile("Cost", dollars(usd, 3), "per million output tokens"))
         lines.append(f"At {level.load}, a million output tokens cost {dollars(usd, 3)}, given {pricing}.")
     elif level:
-        lines.append(_no_cost([sweep]))
+        lines.append(_no_cost(pricing, gpus_known=bool(level.output_tps_per_gpu)))
     return Answer(
         str(series.named),
         tiles,
@@ -107,37 +129,47 @@ def _for_one(series: Series, pricing: Pricing) -> Answer:
     )
 
 
-def _for_profile(profile: str, members: Sequence[Series], pricing: Pricing) -> Answer:
-    peaks = [(each.named.label, each.sweep.peak) for each in members if each.sweep.peak]
-    if not peaks:
-        return Answer(profile, [], ["No sweep has a throughput that can be trusted."], [])
-    label, top = max(peaks, key=lambda pair: pair[1].output_tps)
+def _for_profile(members: Sequence[Series], pricing: Pricing) -> Answer:
+    peaks = [(each, each.sweep.peak) for each in members if each.sweep.peak]
+    fastest, top = max(peaks, key=lambda pair: pair[1].output_tps)
+    rising = "at least " * any(found.code == Code.PEAK_AT_EDGE for found in fastest.sweep.findings)
     tiles = [_tile("Highest peak", top)]
-    lines = [f"{label} has the highest peak of {len(members)}: {format_number(top.output_tps)} tok/s at {top.load}."]
-    leader, per_gpu = max(((name, peak.output_tps_per_gpu or 0) for name, peak in peaks), key=lambda pair: pair[1])
-    if per_gpu and leader != label:
-        lines.append(f"Per GPU, {leader} leads with {format_number(per_gpu)} tok/s.")
-    within = [(each, each.sweep.best_under_slo) for each in members if each.sweep.best_under_slo]
-    if within:
-        each, best = max(within, key=lambda pair: pair[1].output_tps)
+    speed = f"{rising}{format_number(top.output_tps)} tok/s at {top.load}"
+    lines = [f"{_with_gpus(fastest)} has the highest peak of {len(members)}: {speed}."]
+    counted = sum(bool(peak.output_tps_per_gpu) for _, peak in peaks)
+    among = "" if counted == len(members) else f" of the {counted} with a known GPU count"
+    leader, per_gpu = max(((each, peak.output_tps_per_gpu or 0) for each, peak in peaks), key=lambda pair: pair[1])
+    if per_gpu and leader is not fastest:
+        lines.append(f"Per GPU, {_with_gpus(leader)} is first{among}, with {format_number(per_gpu)} tok/s.")
+    if within := [
+        (each, each.sweep.slo, each.sweep.best_under_slo)
+        for each in members
+        if each.sweep.slo and each.sweep.best_under_slo
+    ]:
+        each, slo, best = max(within, key=lambda found: found[2].output_tps)
         tiles.append(_tile("Best under the SLO", best))
-        lines.append(f"Under {each.sweep.slo}, {each.named.label} is fastest: run it at {best.load}.")
+        lines.append(f"Under {slo.in_words}, {_with_gpus(each)} is fastest: run it at {best.load}.")
     else:
         judged = any(each.sweep.slo for each in members)
         lines.append("No level is known to meet the SLO." if judged else "No SLO was given, so no level is advised.")
     if costs := [(usd, each.named.label) for each in members if (usd := pricing.of(each.sweep))]:
         usd, cheapest = min(costs)
         tiles.append(Tile("Lowest cost", dollars(usd, 3), "per million output tokens"))
-        lines.append(f"{cheapest} costs least: {dollars(usd, 3)} a million output tokens, given {pricing}.")
+        lines.append(f"{cheapest} costs least{among}: {dollars(usd, 3)} a million output tokens, given {pricing}.")
     elif any(recommended(each.sweep) for each in members):
-        lines.append(_no_cost([each.sweep for each in members]))
-    return Answer(f"Profile {profile}", tiles, lines, [])
+        lines.append(_no_cost(pricing, gpus_known=counted > 0))
+    return Answer(f"Profile {fastest.profile}", tiles, lines, [])
+
+
+def _with_gpus(series: Series) -> str:
+    gpus = number_fact(series.sweep.setup, "gpus")
+    return series.named.label + (f" on {gpus:g} GPU{'s' * (gpus > 1)}" if gpus else "")
 
 
 def _tile(label: str, peak: Peak) -> Tile:
     return Tile(label, f"{format_number(peak.output_tps)} tok/s", f"at {peak.load}")
 
 
-def _no_cost(sweeps: Sequence[Sweep]) -> str:
-    counted = any(number_fact(sweep.setup, "gpus") for sweep in sweeps)
-    return f"The cost needs {'a GPU price (--gpu-hour)' if counted else 'the GPU count (--set gpus=N) and a price'}."
+def _no_cost(pricing: Pricing, gpus_known: bool) -> str:
+    price, count = "a GPU price (--gpu-hour)", "the GPU count (--set gpus=N)"
+    return f"The cost needs {count if pricing.gpu_hour_usd else price if gpus_known else f'{price} and {count}'}."

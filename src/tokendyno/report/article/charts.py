@@ -35,6 +35,7 @@ class Chart(NamedTuple):
     layers: list[Spec]
     follows_what_if: bool = False
     one_series: bool = False
+    at_one_level: bool = False
     left_out: bool = False
 
     def rows(self, datasets: Datasets) -> list[Row]:
@@ -69,7 +70,7 @@ def _charts(datasets: Datasets) -> Iterator[Chart]:
     loads = [axis for axis in loads if axis.ticks] or loads[:1]
     for x in loads:
         suffix, qualifier = ("-by-rate", " by arrival rate") if x.field == "rate" and len(loads) > 1 else ("", "")
-        against_load = [_throughput(x), _goodput(x), *(_latency(x, metric, datasets) for metric in _LATENCIES)]
+        against_load = [_throughput(x, levels), _goodput(x), *(_latency(x, metric, datasets) for metric in _LATENCIES)]
         for chart in [*against_load, _first_visible(x, levels), _change(x)]:
             yield chart._replace(name=chart.name + suffix, title=chart.title + qualifier)
     yield from (_frontier(), _cost())
@@ -86,7 +87,7 @@ def _load_axis(field: str, title: str, levels: Sequence[Row]) -> Axis:
     return Axis(field, title, log=True, ticks=values if len(values) <= 12 else [2.0**power for power in range(-6, 20)])
 
 
-def _throughput(x: Axis) -> Chart:
+def _throughput(x: Axis, levels: Sequence[Row]) -> Chart:
     y = Axis("tps", "Output (tok/s)")
     hover = tooltip(_TPS, ("per_gpu", "per GPU"), ("user_tps", "tok/s for one user"))
     marked, position = [x.field, "tps", "mark"], {"x": x.encoding(), "y": y.encoding()}
@@ -99,7 +100,8 @@ def _throughput(x: Axis) -> Chart:
         layer("levels", [x.field, "tps", "alarm"], label, **position, text={"field": "alarm"}) | {"name": "note"},
         layer("levels", [x.field, "tps", "calm"], label, **position, text={"field": "calm"}) | {"name": "detail_note"},
     ]
-    caption = "Rings mark saturation, collapse and oscillation. Whiskers are 95% intervals over repeats."
+    caption = "Rings mark saturation, or what their label says."
+    caption += " Whiskers are 95% intervals over repeats." if _values(levels, "tps_high") else ""
     return Chart(
         "throughput", "Throughput", caption, "levels", [x.field, "tps"], "a throughput at a known load", layers
     )
@@ -113,7 +115,7 @@ def _goodput(x: Axis) -> Chart:
         layer("levels", [x.field, "request_rps", "goodput"], faint, **position, **by_series("color")),
         *curves("levels", x, y, tooltip(("goodput", "goodput, req/s"), ("request_rps", "all, req/s"), _TPS)),
     ]
-    caption = "Markers: requests that meet every limit. Wide pale line: all completed requests."
+    caption = "Markers: requests that meet every limit (for a file of summaries, its own). Pale line: all requests."
     wants = f"a limit for each request (--slo), and {_PER_REQUEST}"
     return Chart("goodput", "Goodput beside throughput", caption, "levels", [x.field, "goodput"], wants, layers, True)
 
@@ -207,7 +209,16 @@ def _distribution(metric: str, rows: Sequence[Row]) -> Chart:
     }
     caption = "At the best level under the SLO, or else at the peak. Markers: the 50th, 90th and 99th percentiles."
     title = f"Distribution of {metric.upper()}"
-    return Chart(f"{metric}-distribution", title, caption, "distribution", [metric], _PER_REQUEST, [line, points])
+    return Chart(
+        f"{metric}-distribution",
+        title,
+        caption,
+        "distribution",
+        [metric],
+        _PER_REQUEST,
+        [line, points],
+        at_one_level=True,
+    )
 
 
 def _timeline() -> Chart:
@@ -233,5 +244,13 @@ def _timeline() -> Chart:
         "Pale: waiting for the first token. Medium: thinking. Full: answering."
     )
     return Chart(
-        "timeline", "Timeline of requests", caption, "timeline", ["from_s"], "a tokendyno run", [bars], one_series=True
+        "timeline",
+        "Timeline of requests",
+        caption,
+        "timeline",
+        ["from_s"],
+        "a tokendyno run",
+        [bars],
+        one_series=True,
+        at_one_level=True,
     )

@@ -9,7 +9,7 @@ from tokendyno.core.slo import Slo
 from tokendyno.report import sentences
 from tokendyno.report.article.answer import Answer, Pricing, answered_apart, answers, warning_counts
 from tokendyno.report.article.charts import Chart, Datasets, all_charts
-from tokendyno.report.article.datasets import change_rows, level_rows, limit_rows
+from tokendyno.report.article.datasets import change_rows, level_rows, limit_rows, partner_of
 from tokendyno.report.article.method import Method, method_of
 from tokendyno.report.article.requests import FindLatencies, Requests
 from tokendyno.report.article.series import Series, series_of
@@ -38,7 +38,7 @@ class DataTable(NamedTuple):
 class Article(NamedTuple):
     title: str
     subtitle: str
-    unreal: str | None  # says so if any figure is simulated or predicted
+    unreal: dict[str, str]  # by series, "simulated" or "predicted"
     series: list[Series]
     slo: Slo | None  # if all sweeps have the same
     pricing: Pricing
@@ -52,6 +52,14 @@ class Article(NamedTuple):
     comparison: list[Block]
     tables: list[DataTable]
     method: Method
+
+    def stamp(self, series: Sequence[Series]) -> str | None:
+        """What a chart of these series must be marked with. charts.js does the same."""
+        kinds = [self.unreal[each.name] for each in series if each.name in self.unreal]
+        kind = " and ".join(sorted(set(kinds)))
+        if not kinds:
+            return None
+        return f"{kind.capitalize()}, not measured" if len(kinds) == len(series) else f"Includes {kind} figures"
 
 
 def compose(brief: Brief, find_latencies: FindLatencies) -> Article:
@@ -74,7 +82,7 @@ def compose(brief: Brief, find_latencies: FindLatencies) -> Article:
         series=series,
         slo=slo,
         pricing=pricing,
-        answers=answers(series, pricing),
+        answers=list(answers(series, pricing, brief.comparison)),
         warnings=[
             *([] if apart else warning_counts(series)),
             *(f"Cannot read {unread.file}: {unread.reason}" for unread in brief.results.damaged),
@@ -105,13 +113,16 @@ def _subtitle(series: Sequence[Series]) -> str:
     return ", ".join(parts) + (f". Run on {' to '.join(dict.fromkeys([dates[0], dates[-1]]))}." if dates else ".")
 
 
-def _unreal(series: Sequence[Series], comparison: Comparison | None) -> str | None:
-    origins = {each.sweep.origin for each in series}
-    origins |= {origin for pair in (comparison.pairs if comparison else ()) for origin in pair.origins}
-    if not (unreal := sorted(origins - {"measured", "imported"})):
-        return None
-    kind = " and ".join(unreal)
-    return f"{kind.capitalize()}, not measured" if len(unreal) == len(origins) else f"Includes {kind} figures"
+def _unreal(series: Sequence[Series], comparison: Comparison | None) -> dict[str, str]:
+    origins = {each.name: {each.sweep.origin} for each in series}
+    for pair in comparison.pairs if comparison else ():
+        if partner := partner_of(pair, series):
+            origins[partner.name] |= set(pair.origins)
+    return {
+        name: " and ".join(unreal)
+        for name, own in origins.items()
+        if (unreal := sorted(own - {"measured", "imported"}))
+    }
 
 
 def _findings(series: Sequence[Series]) -> Iterator[str]:

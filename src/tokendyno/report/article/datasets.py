@@ -7,7 +7,7 @@ from typing import Any
 from tokendyno.analysis.cost import usd_per_mtok
 from tokendyno.analysis.curve import FAILURE_LIMIT
 from tokendyno.analysis.levels import points_by_load
-from tokendyno.core.comparison import Comparison
+from tokendyno.core.comparison import Comparison, Pair
 from tokendyno.core.findings import Code
 from tokendyno.core.results import AtLoad, Point
 from tokendyno.core.setup import number_fact
@@ -73,10 +73,15 @@ def limit_rows(slo: Slo | None) -> list[Row]:
     return [{"metric": limit.metric, "ms": limit.ms, "label": f"SLO {limit}"} for limit in (slo.limits if slo else ())]
 
 
+def partner_of(pair: Pair, series: Sequence[Series]) -> Series | None:
+    """The series of side B."""
+    own = [each for each in series if (each.sweep.source, each.sweep.setup) == (pair.sources[1], pair.setups[1])]
+    return next((each for each in own if each.sweep.workload.has_lengths_of(pair.workload)), own[0] if own else None)
+
+
 def change_rows(comparison: Comparison, series: Sequence[Series]) -> Iterator[Row]:
     for pair in comparison.pairs:
-        own = [each for each in series if each.sweep.source == pair.sources[1]]
-        partner = next((each for each in own if each.sweep.peak == pair.peaks[1]), None) or next(iter(own), None)
+        partner = partner_of(pair, series)
         for point in pair.points:
             low, high = point.interval_pct or (None, None)
             if partner and point.change_pct is not None:

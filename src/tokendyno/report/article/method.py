@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from tokendyno.analysis.selection import conditions_of
 from tokendyno.core.findings import Code
+from tokendyno.core.flags import flag_of
 from tokendyno.core.results import Sweep
 from tokendyno.core.setup import fact_text
 from tokendyno.report import sentences
 from tokendyno.report.article.series import Series
 from tokendyno.report.document import Column, Table, table_of
-
-_FLAGS = {"headers": "--header", "facts": "--set"}
 
 
 class Method(NamedTuple):
@@ -116,20 +115,24 @@ def method_of(series: Sequence[Series]) -> Method:
             columns.append(Column(topic, [text or "unknown" for text in texts].__getitem__, numeric=False))
         elif texts[0]:
             shared.append((topic, texts[0]))
-    commands = dict.fromkeys(shlex.join(_command(each.sweep)) for each in series)
+    commands = dict.fromkeys(shlex.join(_command(each.sweep)) for each in series if _closed_loop_levels(each.sweep))
     differing = table_of(range(len(series)), columns if columns[1:] else [])
     return Method(shared, differing, unknown, list(commands), not all(each.sweep.settings for each in series))
+
+
+def _closed_loop_levels(sweep: Sweep) -> list[int]:
+    return [level.concurrency for level in sweep.levels if level.concurrency and not level.rate]
 
 
 def _command(sweep: Sweep) -> Iterator[str]:
     settings = sweep.settings or {
         "model": sweep.setup.get("model"),
         "profile": sweep.workload.profile and sweep.workload.name,
-        "concurrency": [level.concurrency for level in sweep.levels if level.concurrency and not level.rate],
+        "concurrency": _closed_loop_levels(sweep),
     }
     yield from ("tokendyno", "bench", str(settings.get("url", "URL")))
     for name, value in settings.items():
-        flag = _FLAGS.get(name) or "--" + name.replace("_", "-")
+        flag = flag_of(name)
         if (
             name == "url"
             or value is None
@@ -138,7 +141,7 @@ def _command(sweep: Sweep) -> Iterator[str]:
             or (name, value) == ("shared_prefix", 0)
         ):
             continue
-        if name in _FLAGS and isinstance(value, dict):
+        if name in ("facts", "headers") and isinstance(value, dict):
             yield from (f"{flag}={key}={fact_text(item)}" for key, item in value.items())
         elif isinstance(value, list):
             yield f"{flag}={','.join(map(str, value))}"

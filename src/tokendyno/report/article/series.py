@@ -31,7 +31,9 @@ class Series(NamedTuple):
 
     @property
     def facts(self) -> list[str]:
-        known = {key: value for key, value in self.sweep.setup.items() if value is not None and key != "model"}
+        known = {
+            key: value for key, value in self.sweep.setup.items() if isinstance(value, str | int) and key != "model"
+        }
         return [f"{key}={fact_text(value)}" for key, value in (known | {"tool": self.sweep.tool}).items()]
 
 

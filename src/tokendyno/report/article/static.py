@@ -57,7 +57,9 @@ def _spec(chart: Chart, title: str, series: Sequence[Series], article: Article) 
             encoding["color"] |= {"legend": {"symbolOpacity": 1, "symbolStrokeWidth": 0}}
         return layer | {"encoding": encoding}
 
-    subtitle = [line for line in (article.unreal, *re.split(r"(?<=\.) ", chart.caption)) if line]
+    drawn_at = {row["series"]: row["load"] for row in chart.rows(article.datasets)} if chart.at_one_level else {}
+    levels = [f"{name}: {drawn_at[name]}" for name in names if name in drawn_at]
+    subtitle = [line for line in (article.stamp(series), *re.split(r"(?<=\.) ", chart.caption), *levels) if line]
     datasets = {
         name: [row for row in rows if row.get("series", names[0]) in names] for name, rows in article.datasets.items()
     }
@@ -77,7 +79,10 @@ def _spec(chart: Chart, title: str, series: Sequence[Series], article: Article) 
 
 
 def to_markdown_article(article: Article, figures: Mapping[str, Figure]) -> str:
-    parts = [f"# {escape(article.title)}\n", to_markdown(map(Text, filter(None, [article.subtitle, article.unreal])))]
+    parts = [
+        f"# {escape(article.title)}\n",
+        to_markdown(map(Text, filter(None, [article.subtitle, article.stamp(article.series)]))),
+    ]
     parts += ["## The answer\n", to_markdown(_answer_blocks(article)), "## Charts\n"]
     parts += [f"![{escape(figure.title)}]({quote(file)})\n" for file, figure in figures.items()]
     absent = (chart for chart in article.charts if not chart.rows(article.datasets))
@@ -114,4 +119,5 @@ def _method_blocks(article: Article) -> Iterator[Block]:
     if method.unknown:
         yield Text(f"Unknown: {', '.join(method.unknown)}.")
     yield from map(Text, article.notes)
-    yield Text("To measure the same levels:" if method.imported else "To repeat the run:")
+    if method.commands:
+        yield Text("To measure the same concurrencies:" if method.imported else "To repeat the run:")

@@ -26,6 +26,13 @@ function legendEntry({ name, colour, shape, dash }) {
   return entry;
 }
 
+function stamp(series, unreal) {
+  const kinds = series.map(({ name }) => Object.hasOwn(unreal, name) && unreal[name]).filter(Boolean);
+  const kind = [...new Set(kinds)].sort().join(" and ");
+  if (!kind) return null;
+  return kinds.length === series.length ? `${kind[0].toUpperCase()}${kind.slice(1)}, not measured` : `Includes ${kind} figures`;
+}
+
 function styledLayers(chart, series, crowded) {
   const domain = series.map(({ name }) => name);
   const styles = { color: "colour", shape: "shape", strokeDash: "dash" };
@@ -55,12 +62,14 @@ async function drawChart(chart, shownSeries, datasets, { config, unreal, most_in
   figure.classList.toggle("blank", !series.length);
   figure.querySelector(".empty").hidden = series.length > 0;
   figure.querySelector("figcaption").hidden = plot.hidden = !series.length;
-  figure.querySelector(".legend").replaceChildren(...series.map(legendEntry));
+  const level = (name) => (chart.at_one_level ? `, at ${datasets[chart.data].find((row) => row.series === name).load}` : "");
+  figure.querySelector(".legend").replaceChildren(...series.map((each) => legendEntry({ ...each, name: each.name + level(each.name) })));
   drawn.get(chart.name)?.finalize();
   if (!series.length) return plot.replaceChildren();
+  const marking = stamp(series, unreal);
   const spec = {
     description: `${chart.title}. ${chart.caption}`,
-    ...(unreal && { title: { text: unreal, anchor: "end", fontSize: 11, fontWeight: 600 } }),
+    ...(marking && { title: { text: marking, anchor: "end", fontSize: 11, fontWeight: 600 } }),
     width: "container",
     height: crowded && plot.clientWidth > 700 ? 380 : 270,
     autosize: { type: "fit-x", contains: "padding" },

@@ -16,7 +16,8 @@ function judgeBySummary(run, { limits, attainment }) {
     return value === null ? null : value <= ms;
   });
   verdicts.push(1 - run.failed / sent >= attainment && run.completed !== 0);
-  return { met: verdicts.includes(false) ? false : verdicts.includes(null) ? null : true, goodput: run.recorded_goodput };
+  // A goodput that the file records was for other limits than the reader's.
+  return { met: verdicts.includes(false) ? false : verdicts.includes(null) ? null : true, goodput: null };
 }
 
 function judge(run, slo) {
