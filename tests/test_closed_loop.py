@@ -71,6 +71,8 @@ def test_a_server_that_hangs_is_not_waited_for_request_after_request(serve, monk
     monkeypatch.setattr("tokendyno.wire.closed_loop._HUNG_AFTER_NS", 10**8)
     outcome = send(serve(lambda _: [60]), 100, Load(2, timeout_s=0.2))
     assert (outcome.lost_server, len(outcome.samples) <= 3) == (True, True)
+    once = send(serve(lambda call: [60] if call.number == 1 else answer(call)), 4, Load(1, timeout_s=0.3))
+    assert (once.lost_server, len(once.samples)) == (False, 4)
 
 
 def test_a_last_wave_that_is_nearly_empty_is_pointed_out(serve, bench):

@@ -101,7 +101,7 @@ class _ClosedLoop:
         self._unanswered_in_a_row = self._unanswered_in_a_row + 1 if exchange.error in _UNANSWERED else 0
         if exchange.error == Fault.CONNECT:
             self._lost_server |= self._unanswered_in_a_row > self._load.concurrency + 2
-        elif self._unanswered_in_a_row >= self._load.concurrency:
+        elif self._unanswered_in_a_row >= max(2, self._load.concurrency):  # one stall is only a failure
             self._lost_server |= exchange.ended_ns - exchange.sent_ns > _HUNG_AFTER_NS
 
     def _on_end(self, exchange: Exchange) -> None:
