@@ -53,6 +53,7 @@ def test_values_as_people_type_them():
         ({"extra_body": '{"stream": false}'}, "'stream'"),
         ({"shared_prefix": 40}, "shorter"),
         ({"tokenizer": "./no/such/folder"}, "--tokenizer none"),
+        ({"tokenizer": "~no-such-user/folder"}, "--tokenizer none"),
         ({"workers": 4}, "only 1"),
         ({"out": "/dev/null/run"}, "--out"),
     ],

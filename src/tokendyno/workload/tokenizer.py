@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 import threading
 from contextlib import suppress
@@ -74,7 +75,7 @@ def is_hub_name(name: str) -> bool:
 
 
 def load_tokenizer(name: str, patience_s: float) -> Tokenizer:
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))  # noqa: PTH111  # Path.expanduser raises for an unknown user
     with suppress(OSError):
         if path.is_file():
             return Tokenizer(name, path.parent, path.name)
