@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from tokendyno.analysis.curve import MARGIN
 from tokendyno.analysis.pairing import Differences
 from tokendyno.core.comparison import LevelChange, Verdict
@@ -49,9 +51,7 @@ def caveats(
     for side, sweep in zip("AB", (a, b), strict=True):
         for found in sweep.findings:
             if found.code in _BEND_A_COMPARISON:
-                yield Finding(
-                    code=found.code, concurrency=found.concurrency, rate=found.rate, message=f"{side}: {found.message}"
-                )
+                yield replace(found, message=f"{side}: {found.message}")
 
 
 def _one_level_only(points: Sequence[LevelChange]) -> Iterator[Finding]:

@@ -65,7 +65,7 @@ def _pair(a: Sweep, b: Sweep, vary: Sequence[str], user_speeds: Sequence[float])
     loads = [load for load in runs_a if load in runs_b]
     incomparable = latencies_incomparable(a, b)
     risk = _THROUGHPUT_RISK / (len(loads) + 1)  # the peak is one more test
-    points = tuple(_level(load, runs_a[load], runs_b[load], len(loads), incomparable) for load in loads)
+    points = tuple(_level(at, runs_a[at], runs_b[at], risk, _LATENCY_RISK / len(loads), incomparable) for at in loads)
     peak = Change(None, None)
     if a.peak and b.peak:
         peak = change(_throughputs(runs_a[a.peak.load]), _throughputs(runs_b[b.peak.load]), risk, more_is_better=True)
@@ -99,17 +99,16 @@ def _throughputs(runs: list[Point]) -> list[float | None]:
     return [point.output_tps for point in runs]
 
 
-def _level(load: Load, a: list[Point], b: list[Point], levels: int, incomparable: dict[str, str]) -> LevelChange:
+def _level(
+    load: Load, a: list[Point], b: list[Point], risk: float, latency_risk: float, incomparable: dict[str, str]
+) -> LevelChange:
     def ranked(found: Change, comparable: bool) -> Change:
         return found if comparable and a[0].trusted and b[0].trusted else Change(found.a, found.b)
 
     def latency(metric: str) -> Change:
         means_a, means_b = ([point.latency(metric).mean for point in runs] for runs in (a, b))
-        return ranked(
-            change(means_a, means_b, _LATENCY_RISK / levels, more_is_better=False), metric not in incomparable
-        )
+        return ranked(change(means_a, means_b, latency_risk, more_is_better=False), metric not in incomparable)
 
-    risk = _THROUGHPUT_RISK / (levels + 1)
     throughput = ranked(change(_throughputs(a), _throughputs(b), risk, more_is_better=True), True)
     return LevelChange(
         **load._asdict(),

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tokendyno.core.costs import HOURS_A_MONTH, CostRow, Costs, Prices, Unpriced
 from tokendyno.core.errors import InputError
 from tokendyno.core.findings import DESCRIPTIVE
-from tokendyno.core.results import Results, Sweep
+from tokendyno.core.results import Load, Results, Sweep
 from tokendyno.core.setup import number_fact
 
 NO_GPU_COUNT = "its GPU count is unknown. Give it with --set gpus=N, --facts or --name-pattern"
@@ -65,7 +65,7 @@ def _row(sweep: Sweep, prices: Prices, under_slo: bool, gpu_hour_usd: float, own
     monthly_cost = (prices.fleet_gpus or gpus) * gpu_hour_usd * HOURS_A_MONTH  # GPUs left over are paid for too
     monthly_mtok_out = replicas * best.output_tps * prices.utilization * 3600 * HOURS_A_MONTH / 1e6
     revenue = monthly_mtok_out * ((prices.price_out or 0) + (prices.price_in or 0) * (inputs_an_output or 0)) or None
-    bearing = (found for found in sweep.findings if (found.concurrency, found.rate) == best.load)
+    bearing = (found for found in sweep.findings if Load.of(found) == best.load)
     return CostRow(
         **best.load._asdict(),
         model=sweep.setup.get("model"),
@@ -90,7 +90,7 @@ def _row(sweep: Sweep, prices: Prices, under_slo: bool, gpu_hour_usd: float, own
     )
 
 
-def _inputs_an_output(sweep: Sweep, load: object) -> float | None:
+def _inputs_an_output(sweep: Sweep, load: Load) -> float | None:
     """As counted at that level, else as asked."""
     counted = [(p.input_tokens_total, p.output_tokens_total) for p in sweep.points if p.load == load]
     inputs, outputs = (sum(count or 0 for count in counts) for counts in zip(*counted, strict=True))

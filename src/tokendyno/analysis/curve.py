@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tokendyno.core.findings import Code, Finding
 from tokendyno.core.quantities import format_number
-from tokendyno.core.results import Level
+from tokendyno.core.results import Level, Load
 
 MARGIN = 0.05  # a smaller change in throughput counts as none
 FAILURE_LIMIT = 0.05
@@ -31,7 +31,7 @@ def fastest(levels: Sequence[Level]) -> Level:
 def _findings_on(levels: Sequence[Level]) -> list[Finding]:
     oscillation, dips = _oscillation(levels)
     collapses = list(_collapses(levels, dips))
-    collapsed = {(finding.concurrency, finding.rate) for finding in collapses}
+    collapsed = {Load.of(finding) for finding in collapses}
     sound = [level for level in levels if level.load not in collapsed]
     peak = fastest(levels)
     return [

@@ -61,14 +61,14 @@ def regressions(
     compared = {(pair.model, pair.workload.name) for pair in pairs}
     for lone in unmatched:
         if lone.side == "A" and (lone.model, lone.workload.name) not in compared:
-            yield f"{model_name(lone.setup)}, {lone.workload.name}: B has no such sweep"
+            yield f"{model_name(lone.model)}, {lone.workload.name}: B has no such sweep"
     for pair in pairs:
         found = [text for point in pair.points for text in _level_regressions(point, limit_pct)]
         if _fell(pair.peak_change_pct, pair.peak_verdict, limit_pct):
             found.append(f"the peak is {pair.peak_change_pct:+.1f}%")
         if all(point.change_pct is None for point in pair.points) and pair.peak_change_pct is None:
             found.append("no throughput could be compared")
-        yield from (f"{model_name({'model': pair.model})}, {pair.workload.name}: {text}" for text in found)
+        yield from (f"{model_name(pair.model)}, {pair.workload.name}: {text}" for text in found)
 
 
 def _level_regressions(point: LevelChange, limit_pct: float) -> Iterator[str]:

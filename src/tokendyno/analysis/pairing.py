@@ -49,11 +49,11 @@ def pair_up(side_a: Sequence[Sweep], side_b: Sequence[Sweep]) -> list[tuple[Swee
         return [(side_a[0], side_b[0])]
     by_model: dict[str, list[int]] = {}
     for index, sweep in enumerate(side_b):
-        by_model.setdefault(model_name(sweep.setup).lower(), []).append(index)
+        by_model.setdefault(model_name(sweep.setup.get("model")).lower(), []).append(index)
     candidates = sorted(
         (_distance(a, side_b[j]), i, j)
         for i, a in enumerate(side_a)
-        for j in by_model.get(model_name(a.setup).lower(), [])
+        for j in by_model.get(model_name(a.setup.get("model")).lower(), [])
         if _same_workload(a, side_b[j])
     )
     partners: dict[int, int] = {}

@@ -62,7 +62,7 @@ def _sweep_has(sweep: Sweep, key: str, values: list[str]) -> bool:
     if key == "profile":
         profiles = (parse_profile(value)._asdict() for value in values)
         return any(sweep.workload.has_lengths_of(Workload(**profile)) for profile in profiles)
-    return _is(_facts(sweep).get(key), values) or (key == "model" and _is(model_name(sweep.setup), values))
+    return _is(_facts(sweep).get(key), values) or (key == "model" and _is(model_name(sweep.setup.get("model")), values))
 
 
 def _is(fact: Fact, values: list[str]) -> bool:

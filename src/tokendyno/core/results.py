@@ -39,6 +39,10 @@ class Load(NamedTuple):
             return f"concurrency {self.concurrency}" if self.concurrency else "unlimited load"
         return self.short.replace("/s", " req/s")
 
+    @classmethod
+    def of(cls, finding: Finding) -> Load:
+        return cls(finding.concurrency, finding.rate)
+
     def finding(self, code: Code, message: str) -> Finding:
         return Finding(code=code, concurrency=self.concurrency, rate=self.rate, message=message)
 
@@ -99,6 +103,10 @@ class LimitCheck(Struct, frozen=True):
     value_ms: float | None = None  # for a limit on a statistic, or the p99 where there are only summaries
 
 
+def _failed_share(completed: int | None, failed: int | None) -> float:
+    return (failed or 0) / max(1, (completed or 0) + (failed or 0))
+
+
 class Point(AtLoad, frozen=True, kw_only=True):
     """One run at one level of load. Another tool's file may lack any figure."""
 
@@ -144,7 +152,7 @@ class Point(AtLoad, frozen=True, kw_only=True):
 
     @property
     def failed_share(self) -> float:
-        return (self.failed or 0) / max(1, (self.completed or 0) + (self.failed or 0))
+        return _failed_share(self.completed, self.failed)
 
     def latency(self, metric: str) -> Stats:
         stats: Stats = getattr(self, f"{metric}_ms")
@@ -186,7 +194,7 @@ class Level(AtLoad, frozen=True, kw_only=True):
 
     @property
     def failed_share(self) -> float:
-        return (self.failed or 0) / max(1, (self.completed or 0) + (self.failed or 0))
+        return _failed_share(self.completed, self.failed)
 
 
 class Peak(AtLoad, frozen=True, kw_only=True):
@@ -265,11 +273,16 @@ class Unread(Struct, frozen=True):
     reason: str
 
 
+def as_strict_json(value: Struct | dict[str, Any]) -> dict[str, Any]:
+    """Lists, dictionaries and scalars, with None for NaN and Infinity."""
+    plain: dict[str, Any] = json.loads(json.dumps(msgspec.to_builtins(value)), parse_constant=lambda _: None)
+    return plain
+
+
 class Printable(Struct, frozen=True):
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        plain: dict[str, Any] = json.loads(json.dumps(msgspec.to_builtins(self)), parse_constant=lambda _: None)
-        return plain
+        return as_strict_json(self)
 
 
 class Results(Printable, frozen=True):

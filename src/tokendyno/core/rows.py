@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tokendyno.core.results import Point, Stats, Sweep
+from tokendyno.core.results import Load, Point, Stats, Sweep
 from tokendyno.core.setup import Fact, fact_text, number_fact
 from tokendyno.core.slo import METRICS
 
@@ -35,7 +35,7 @@ def rows_of(sweeps: Sequence[Sweep]) -> list[dict[str, Fact]]:
 
 def _figures(sweep: Sweep, point: Point) -> dict[str, Fact]:
     gpus = number_fact(sweep.setup, "gpus")
-    codes = [found.code.value for found in sweep.findings if (found.concurrency, found.rate) == point.load]
+    codes = [found.code.value for found in sweep.findings if Load.of(found) == point.load]
     return {
         "input_tokens": sweep.workload.input_tokens,
         "output_tokens": sweep.workload.output_tokens,

@@ -55,9 +55,9 @@ def fact_text(value: Fact) -> str:
     return "unset" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def model_name(setup: Setup) -> str:
+def model_name(model: Fact) -> str:
     """Without its publisher or folder."""
-    return str(setup.get("model") or "unknown model").rstrip("/").rpartition("/")[2]
+    return str(model or "unknown model").rstrip("/").rpartition("/")[2]
 
 
 def number_fact(setup: Setup, key: str) -> float | None:

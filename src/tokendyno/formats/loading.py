@@ -112,11 +112,11 @@ def _with_facts(piece: Piece, given: Setup) -> Sweep:
 
 
 def _judged(piece: Piece, slo: Slo) -> Sweep:
-    sweep, points, notes = piece.sweep, [], []
+    sweep, points, notes, finder = piece.sweep, [], [], RequestFinder()
     for point, read in zip(sweep.points, piece.latencies, strict=True):
         if sweep.slo and sweep.slo != slo:
             point = replace(point, goodput_rps=None)  # it was for other limits
-        latencies = read() if read else RequestFinder().latencies_of(point) if piece.exported_from else None
+        latencies = read() if read else finder.latencies_of(point) if piece.exported_from else None
         points.append(judged := judge(point, latencies, slo))
         if any(check.share_within is not None for check in judged.slo_checks):
             continue

@@ -8,6 +8,7 @@ from tokendyno.core.results import Point
 from tokendyno.core.samples import Latencies
 from tokendyno.formats.files import read_file
 from tokendyno.formats.piece import Damaged, Piece
+from tokendyno.formats.run_folder import stored_latencies
 
 
 class RequestFinder:
@@ -21,9 +22,7 @@ class RequestFinder:
             return None
         with suppress(InputError, Damaged):
             if point.file.endswith(".parquet"):
-                from tokendyno.formats.requests_file import read_latencies
-
-                return read_latencies(Path(point.file), point.completed or 0)
+                return stored_latencies(point)
             if point.file != self._file:
                 self._file, self._pieces = point.file, read_file(Path(point.file))
             for piece in self._pieces:

@@ -14,6 +14,7 @@ from tokendyno.core.setup import Setup
 from tokendyno.core.slo import Slo
 
 RUN_FILE = "run.json"
+REPORT_FILE = "report.html"
 FORMAT = "tokendyno-run"
 FORMAT_VERSION = 1
 

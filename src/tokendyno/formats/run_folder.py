@@ -95,7 +95,7 @@ def _unwritable(path: Path, error: OSError) -> InputError:
 
 def read_pieces(file: Path) -> list[Piece]:
     sweeps = sweeps_of(read_run(file), file.parent)
-    return [Piece(sweep, [partial(_latencies, point) for point in sweep.points], whole=True) for sweep in sweeps]
+    return [Piece(sweep, [partial(stored_latencies, point) for point in sweep.points], whole=True) for sweep in sweeps]
 
 
 def sweeps_of(run: Run, folder: Path) -> list[Sweep]:
@@ -127,7 +127,7 @@ def _notes_on(run: Run, sweep: StoredSweep) -> Iterator[str]:
         yield "The run has not finished. --resume continues it."
 
 
-def _latencies(point: Point) -> Latencies:
+def stored_latencies(point: Point) -> Latencies:
     from tokendyno.formats.requests_file import read_latencies
 
     return read_latencies(Path(point.file or ""), point.completed or 0)

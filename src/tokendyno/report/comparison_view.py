@@ -38,7 +38,7 @@ _LEVEL_COLUMNS: list[Column[LevelChange]] = [
     Column("TPOT\nchange", lambda point: _latency(point.mean_tpot_ms)),
 ]
 _CHOICE_COLUMNS: list[Column[ModelChoice]] = [
-    Column("model", lambda choice: _model(choice.model), numeric=False),
+    Column("model", lambda choice: model_name(choice.model), numeric=False),
     Column("better", lambda choice: choice.better or "neither", numeric=False),
     Column("why", lambda choice: choice.reason, numeric=False),
 ]
@@ -103,7 +103,3 @@ def _differences(pair: Pair) -> str:
 def _short(value: Fact) -> str:
     text = fact_text(value)
     return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "..."
-
-
-def _model(model: Fact) -> str:
-    return model_name({"model": model})

@@ -41,7 +41,7 @@ def cost_blocks(costs: Costs) -> Iterator[Block]:
         system: Column[CostRow] = Column("system", lambda row: names[row.source, id(row.workload)], numeric=False)
         yield table_of(costs.rows, [system, *_COLUMNS])
     for sweep in costs.unpriced:
-        name = f"{model_name({'model': sweep.model})}, {sweep.workload.name}, in {sweep.source}"
+        name = f"{model_name(sweep.model)}, {sweep.workload.name}, in {sweep.source}"
         yield Text(f"Warning: {name} is not priced: {sweep.reason}.", "warning")
     yield from damaged_blocks(costs.damaged)
     yield Text("Assumptions", "heading")

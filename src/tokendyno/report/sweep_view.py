@@ -32,6 +32,10 @@ FIGURE_COLUMNS: list[Column[Level]] = [
 ]
 
 
+def load_column(header: str) -> Column[Level]:
+    return Column(header, lambda level: level.load.short + ("" if level.trusted else "*"))
+
+
 def sweep_blocks(sweep: Sweep, with_source: bool) -> Iterator[Block]:
     yield Text(sentences.title(sweep), "heading")
     yield from (Text(line, "aside") for line in sentences.conditions(sweep))
@@ -39,8 +43,7 @@ def sweep_blocks(sweep: Sweep, with_source: bool) -> Iterator[Block]:
         yield Text(f"from {sweep.source}", "aside")
     if sweep.levels:
         header = "load" if any(level.rate for level in sweep.levels) else "conc."
-        load: Column[Level] = Column(header, lambda level: level.load.short + ("" if level.trusted else "*"))
-        yield table_of(sweep.levels, [load, *FIGURE_COLUMNS])
+        yield table_of(sweep.levels, [load_column(header), *FIGURE_COLUMNS])
         yield Text(legend(sweep.levels), "aside")
     yield from map(Text, [*sentences.verdicts(sweep), *sentences.explanations(sweep)])
     yield from (Text(f"Warning: {line}", "warning") for line in sentences.warnings(sweep))

@@ -6,13 +6,13 @@ from tokendyno.core.errors import InputError, TokendynoError
 from tokendyno.core.progress import Progress
 from tokendyno.core.results import Results
 from tokendyno.formats.request_finder import RequestFinder
+from tokendyno.formats.run_file import REPORT_FILE
 from tokendyno.report.article.content import Brief, compose
 from tokendyno.report.article.html import to_html
 from tokendyno.report.article.static import draw_figures, to_markdown_article
 from tokendyno.writing.chart_library import chart_library
 from tokendyno.writing.saving import save
 
-REPORT_FILE = "report.html"
 _FIGURE_KINDS = ("svg", "png")
 
 

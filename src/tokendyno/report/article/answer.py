@@ -9,7 +9,7 @@ from tokendyno.core.comparison import Comparison
 from tokendyno.core.findings import DESCRIPTIVE, Code
 from tokendyno.core.quantities import format_number
 from tokendyno.core.results import Peak, Sweep
-from tokendyno.core.setup import Fact, model_name, number_fact
+from tokendyno.core.setup import model_name, number_fact
 from tokendyno.report import sentences
 from tokendyno.report.article.series import Series
 from tokendyno.report.cost_view import dollars
@@ -85,13 +85,10 @@ def answers(series: Sequence[Series], pricing: Pricing, comparison: Comparison |
 
 
 def _against_baseline(comparison: Comparison) -> Answer:
-    def name(model: Fact) -> str:
-        return model_name({"model": model})
-
     outcomes = {"A": "the baseline (A) is better", "B": "these results (B) are better", None: "neither side is better"}
-    lines = [f"{name(choice.model)}: {outcomes[choice.better]}; {choice.reason}." for choice in comparison.models]
+    lines = [f"{model_name(choice.model)}: {outcomes[choice.better]}; {choice.reason}." for choice in comparison.models]
     warnings = [
-        f"{name(pair.model)}, {pair.workload.name}: {found.message}"
+        f"{model_name(pair.model)}, {pair.workload.name}: {found.message}"
         for pair in comparison.pairs
         for found in pair.findings
         if found.code in (Code.CONFOUNDED, Code.ONE_LEVEL_ONLY)

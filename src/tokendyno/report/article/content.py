@@ -16,7 +16,7 @@ from tokendyno.report.article.series import Series, series_of
 from tokendyno.report.comparison_view import comparison_blocks
 from tokendyno.report.document import Block, Column, Table, table_of, through
 from tokendyno.report.results_view import NAME_COLUMNS, SUMMARY_COLUMNS
-from tokendyno.report.sweep_view import FIGURE_COLUMNS, legend
+from tokendyno.report.sweep_view import FIGURE_COLUMNS, legend, load_column
 
 
 class Brief(NamedTuple):
@@ -134,8 +134,7 @@ def _tables(series: Sequence[Series]) -> Iterator[DataTable]:
     summary = table_of([each.named for each in series], [*NAME_COLUMNS, *SUMMARY_COLUMNS])
     yield DataTable("sweeps", "Sweeps", summary, [each.name for each in series])
     rows = [(each, level) for each in series for level in each.sweep.levels]
-    load: Column[Level] = Column("load", lambda level: level.load.short + ("" if level.trusted else "*"))
     names: list[Column[tuple[Series, Level]]] = through(lambda row: row[0].named, NAME_COLUMNS)
-    figures: list[Column[tuple[Series, Level]]] = through(lambda row: row[1], [load, *FIGURE_COLUMNS])
+    figures: list[Column[tuple[Series, Level]]] = through(lambda row: row[1], [load_column("load"), *FIGURE_COLUMNS])
     caption = legend([level for _, level in rows])
     yield DataTable("levels", "Every level", table_of(rows, names + figures), [each.name for each, _ in rows], caption)

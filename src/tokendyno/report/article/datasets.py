@@ -9,7 +9,7 @@ from tokendyno.analysis.curve import FAILURE_LIMIT
 from tokendyno.analysis.levels import points_by_load
 from tokendyno.core.comparison import Comparison, Pair
 from tokendyno.core.findings import Code
-from tokendyno.core.results import AtLoad, Point
+from tokendyno.core.results import AtLoad, Load, Point
 from tokendyno.core.setup import number_fact
 from tokendyno.core.slo import Slo
 from tokendyno.report.article.series import Series
@@ -23,7 +23,7 @@ def level_rows(series: Series, gpu_hour_usd: float | None, utilization: float) -
     sweep, runs = series.sweep, points_by_load(series.sweep.points)
     gpus = number_fact(sweep.setup, "gpus")
     for order, level in enumerate(sweep.levels):
-        marks = [found.code for found in sweep.findings if (found.concurrency, found.rate) == level.load]
+        marks = [found.code for found in sweep.findings if Load.of(found) == level.load]
         mark = ", ".join(code.replace("_", " ") for code in _MARKED if code in marks) or None
         usd = None
         if gpus and gpu_hour_usd and level.trusted and level.throughput:

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
 
-import msgspec
 from jinja2 import Environment, StrictUndefined
 
 from tokendyno._version import __version__
+from tokendyno.core.results import as_strict_json
 from tokendyno.core.slo import DEFAULT_ATTAINMENT, STATISTICS, Limit
 from tokendyno.report.article.charts import Chart, absence_lines
 from tokendyno.report.article.content import Article
@@ -32,9 +32,8 @@ def to_html(article: Article, chart_library: Callable[[], str]) -> str:
     environment.tests["table"] = lambda block: isinstance(block, Table)
     template = environment.from_string((_PAGE / "report.html").read_text(encoding="utf-8"))
     data = _embeddable(_page_data(article, shown))
-    library = f"{_LIBRARY_CREDIT}\n{chart_library()}".replace(
-        "</script", "<\\/script"
-    )  # last: it may still be bundling
+    # Last, since it may still be bundling.
+    library = f"{_LIBRARY_CREDIT}\n{chart_library()}".replace("</script", "<\\/script")
     return template.render(
         article=article,
         version=__version__,
@@ -99,8 +98,8 @@ def _limits(article: Article) -> list[Limit]:
 
 def _embeddable(data: dict[str, Any]) -> str:
     """JSON in which no name or message can end the script element."""
-    plain = json.loads(json.dumps(msgspec.to_builtins(data)), parse_constant=lambda _: None)
-    return json.dumps(plain, separators=(",", ":")).translate({ord(c): f"\\u{ord(c):04x}" for c in "<>&"})
+    text = json.dumps(as_strict_json(data), separators=(",", ":"))
+    return text.translate({ord(c): f"\\u{ord(c):04x}" for c in "<>&"})
 
 
 def _hash_source(script: str) -> str:

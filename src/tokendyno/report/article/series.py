@@ -42,11 +42,11 @@ def series_of(sweeps: Sequence[Sweep]) -> list[Series]:
     workloads = sorted((each.sweep.workload for each in named), key=lambda workload: workload.lengths == "observed")
     distinct = list({workload.name: workload for workload in workloads}.values())
     several_profiles = len({_profile(each.sweep.workload, distinct) for each in named}) > 1
-    models = list(dict.fromkeys(model_name(each.sweep.setup).lower() for each in named))
+    models = list(dict.fromkeys(model_name(each.sweep.setup.get("model")).lower() for each in named))
     taken: Counter[object] = Counter()
     series = []
     for each in named:
-        model, profile = model_name(each.sweep.setup), _profile(each.sweep.workload, distinct)
+        model, profile = model_name(each.sweep.setup.get("model")), _profile(each.sweep.workload, distinct)
         colour = _COLOURS[models.index(model.lower()) % len(_COLOURS)]
         name = printable(each if several_profiles else each.label)
         variant, namesakes = taken[colour], taken[name]
