@@ -20,6 +20,8 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/traffic.py
+	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/reports.py
 

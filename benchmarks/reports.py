@@ -11,7 +11,7 @@ import numpy as np
 from reading import TOKENDYNO, measure, reference_folders
 
 from tokendyno.analysis.metrics import summarise
-from tokendyno.core.results import Workload
+from tokendyno.core.results import Load, Workload
 from tokendyno.core.samples import Sample
 from tokendyno.formats.run_file import Run, StoredSweep
 from tokendyno.formats.run_folder import RunFolder
@@ -26,7 +26,7 @@ def write_million_requests(path: Path) -> None:
             Sample(start_s=n, end_s=n + 1, token_ms=times, ttfv_ms=float(times[1]), input_tokens=64, output_tokens=4)
             for n, times in enumerate(random.exponential(20, (100_000, 4)).cumsum(axis=1))
         ]
-        folder.add_point(run, sweep, summarise(samples, concurrency), samples)
+        folder.add_point(run, sweep, summarise(samples, Load(concurrency)), samples, ["URL"])
 
 
 def report(name: str, results: Path, scratch: Path) -> None:

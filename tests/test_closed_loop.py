@@ -16,15 +16,18 @@ from support.mock_server import CLOSE, DONE, answer, text
 from support.records import codes
 from tokendyno.core.samples import Request
 from tokendyno.wire.clock import kernel_timestamps_available
-from tokendyno.wire.closed_loop import Load, run_closed_loop
+from tokendyno.wire.closed_loop import ClosedLoop
+from tokendyno.wire.loop import Rules, Stop
 from tokendyno.wire.route import find_route, parse_url
+from tokendyno.wire.streams import Replica
 
 
-def send(server, count, load, on_tick=lambda _: None, max_tokens=2):
+def send(server, count, on_tick=lambda _: None, concurrency=1, duration_s=None, timeout_s=5):
     route = find_route(parse_url(server.url), None, None, None, {})
-    body = b'{"prompt": "a", "max_tokens": %d}' % max_tokens
-    request = Request(route.request_head("completions") + b"%d\r\n\r\n%s" % (len(body), body), 1, max_tokens)
-    return run_closed_loop(route, itertools.repeat(request, count), load, on_tick)
+    body = b'{"prompt": "a", "max_tokens": 2}'
+    requests = itertools.repeat(Request(b"%d\r\n\r\n%s" % (len(body), body), 1, 2), count)
+    replicas = [Replica(route, route.request_head("completions"))]
+    return ClosedLoop(replicas, requests, Rules(timeout_s=timeout_s), concurrency, duration_s).run(on_tick)
 
 
 @pytest.mark.parametrize("concurrency", [1, 2, 64])
@@ -51,7 +54,7 @@ def test_a_duration_stops_sending_and_then_drains(serve, bench):
 
 def test_instant_refusals_do_not_become_a_flood(serve):
     server = serve(lambda _: [CLOSE])
-    outcome = send(server, 10_000, Load(1, timeout_s=5, duration_s=0.5))
+    outcome = send(server, 10_000, duration_s=0.5)
     assert 2 <= len(outcome.samples) == len(server.calls) <= 12
 
 
@@ -68,11 +71,11 @@ def test_a_request_that_is_dropped_without_a_byte_keeps_the_time_that_it_lost(se
 
 
 def test_a_server_that_hangs_is_not_waited_for_request_after_request(serve, monkeypatch):
-    monkeypatch.setattr("tokendyno.wire.closed_loop._HUNG_AFTER_NS", 10**8)
-    outcome = send(serve(lambda _: [60]), 100, Load(2, timeout_s=0.2))
-    assert (outcome.lost_server, len(outcome.samples) <= 3) == (True, True)
-    once = send(serve(lambda call: [60] if call.number == 1 else answer(call)), 4, Load(1, timeout_s=0.3))
-    assert (once.lost_server, len(once.samples)) == (False, 4)
+    monkeypatch.setattr("tokendyno.wire.loop._HUNG_AFTER_NS", 10**8)
+    outcome = send(serve(lambda _: [60]), 100, concurrency=2, timeout_s=0.2)
+    assert (outcome.stop, len(outcome.samples) <= 3) == (Stop.LOST_SERVER, True)
+    once = send(serve(lambda call: [60] if call.number == 1 else answer(call)), 4, timeout_s=0.3)
+    assert (once.stop, len(once.samples)) == (None, 4)
 
 
 def test_a_last_wave_that_is_nearly_empty_is_pointed_out(serve, bench):
@@ -119,7 +122,7 @@ def test_a_busy_client_does_not_bend_the_time_of_a_token(serve, monkeypatch):
     def ttft_ms_while_busy():
         server = serve(lambda _: [0.2, text("a"), 0.7, DONE])
         pauses = iter([0.6])
-        return send(server, 1, Load(1, timeout_s=5), lambda _: time.sleep(next(pauses, 0))).samples[0].ttft_ms
+        return send(server, 1, lambda _: time.sleep(next(pauses, 0))).samples[0].ttft_ms
 
     assert 200 <= ttft_ms_while_busy() < 450
     monkeypatch.setenv("TOKENDYNO_KERNEL_TIMESTAMPS", "0")
@@ -142,7 +145,7 @@ def test_the_wall_clock_may_step_during_a_point(serve, monkeypatch):
         if tally.events:
             monkeypatch.setattr(time, "time_ns", lambda: true_time_ns() - 3600 * 10**9)
 
-    outcome = send(serve(lambda call: answer(call, 0.1, 0.3)), 1, Load(1, timeout_s=5), step_back)
+    outcome = send(serve(lambda call: answer(call, 0.1, 0.3)), 1, step_back)
     assert outcome.client.clock_steps == 1
     assert outcome.samples[0].token_ms.tolist() == pytest.approx([180, 480], abs=85)
 

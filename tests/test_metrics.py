@@ -6,36 +6,38 @@ from tokendyno.analysis.client_health import client_bound_reason
 from tokendyno.analysis.levels import estimate
 from tokendyno.analysis.metrics import latencies, summarise, tokens_between
 from tokendyno.analysis.objectives import judge
-from tokendyno.core.results import ClientLoad, Stats
+from tokendyno.core.results import ClientLoad, Load, Stats
 from tokendyno.core.slo import parse_slo
 
 
 def judged(samples, slo, attainment=0.99):
-    return judge(summarise(samples, 1), latencies(samples), parse_slo(slo, attainment))
+    return judge(summarise(samples, Load(1)), latencies(samples), parse_slo(slo, attainment))
 
 
 def test_ttft_is_not_a_gap():
-    point = summarise([sample(500, 510, 520)], 1)
+    point = summarise([sample(500, 510, 520)], Load(1))
     assert (point.itl_ms, point.ttft_ms.mean, point.e2e_ms.mean) == (Stats(10, 0, 10, 10, 10, 10), 500, 520)
 
 
 def test_tpot_weighs_requests_and_itl_weighs_gaps():
-    point = summarise([sample(0, 40), sample(0, 20, 40, 60)], 1)
+    point = summarise([sample(0, 40), sample(0, 20, 40, 60)], Load(1))
     assert (point.tpot_ms.mean, point.itl_ms.mean, point.user_tps) == (30, 25, pytest.approx(1000 / 30))
 
 
 def test_one_token_has_no_tpot():
-    point = summarise([sample(100)], 1)
+    point = summarise([sample(100)], Load(1))
     assert (point.tpot_ms, point.itl_ms, point.user_tps) == (Stats(), Stats(), None)
 
 
 def test_percentiles_interpolate_linearly():
-    ttft = summarise([sample(ms) for ms in (10, 20, 30, 40, 50)], 1).ttft_ms
+    ttft = summarise([sample(ms) for ms in (10, 20, 30, 40, 50)], Load(1)).ttft_ms
     assert (ttft.p50, ttft.p90, ttft.p95, ttft.p99, ttft.std) == pytest.approx((30, 46, 48, 49.6, 200**0.5))
 
 
 def test_rates_count_tokens_and_not_events():
-    point = summarise([sample(*range(40, 1001, 40), start_s=second, output_tokens=100) for second in range(10)], 1)
+    point = summarise(
+        [sample(*range(40, 1001, 40), start_s=second, output_tokens=100) for second in range(10)], Load(1)
+    )
     assert (point.duration_s, point.output_tokens_total, point.request_rps) == (10, 1000, 1)
     assert (point.output_tps, point.steady_output_tps) == pytest.approx((100, 100))
 
@@ -43,10 +45,10 @@ def test_rates_count_tokens_and_not_events():
 def test_steady_throughput_leaves_out_ramp_up_and_drain():
     """Two streams make 10 tok/s each. One starts late, and its last request runs on alone."""
     starts = [0, 1, 2, 3, 0.55, 1.55, 2.55, 3.55]
-    point = summarise([sample(*range(100, 1001, 100), start_s=start) for start in starts], 2)
+    point = summarise([sample(*range(100, 1001, 100), start_s=start) for start in starts], Load(2))
     assert point.output_tps == pytest.approx(80 / 4.55)
     assert point.steady_output_tps == pytest.approx(20, rel=0.03)
-    assert summarise([sample(100, 200), sample(100, 200)], 2).steady_output_tps is None
+    assert summarise([sample(100, 200), sample(100, 200)], Load(2)).steady_output_tps is None
 
 
 def test_a_request_across_the_edge_of_a_window_counts_its_tokens_inside():
@@ -55,12 +57,12 @@ def test_a_request_across_the_edge_of_a_window_counts_its_tokens_inside():
 
 
 def test_failures_stay_out_of_latencies_and_totals():
-    point = summarise([sample(100), sample(100), sample(30_000, error="timed out")], 1)
+    point = summarise([sample(100), sample(100), sample(30_000, error="timed out")], Load(1))
     assert (point.ttft_ms.mean, point.completed, point.failed, point.output_tokens_total) == (100, 2, 1, 2)
 
 
 def test_where_all_fail_the_statistics_are_null():
-    point = summarise([sample(error="HTTP 401", end_s=1)] * 5, 1)
+    point = summarise([sample(error="HTTP 401", end_s=1)] * 5, Load(1))
     assert (point.ttft_ms, point.output_tps, str(point.errors[0])) == (Stats(), 0, "5 x HTTP 401")
 
 
@@ -116,5 +118,5 @@ EVEN, MERGED = sample(100, 200, 300, 400), sample(200, 200, 400, 400)
     ],
 )
 def test_the_client_is_blamed_only_where_it_bent_figures(request_, load, reason):
-    found = client_bound_reason(summarise([request_], 1), replace(HEALTHY, **load), [request_])
+    found = client_bound_reason(summarise([request_], Load(1)), replace(HEALTHY, **load), [request_])
     assert reason in found if reason else found is None

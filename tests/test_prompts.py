@@ -165,6 +165,6 @@ def test_prompts_too_large_to_hold_are_built_as_they_are_taken():
         built.append(index)
         return Request(bytes(8 << 20), index, 1)
 
-    with supply(build, count=1000, concurrency=2) as requests:
+    with supply(map(build, range(1000)), endless=False, streams=2) as requests:
         assert [request.input_tokens for request in itertools.islice(requests, 30)] == list(range(30))
         assert len(built) < 45

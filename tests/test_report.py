@@ -86,7 +86,7 @@ def test_the_answer_for_many_sweeps_says_what_it_leaves_out():
     assert "m has the highest peak of 4: at least 900 tok/s" in answer
     assert "c costs least of the 3 with a known GPU count" in answer
     assert "c: these results (B) are better; B's peak is +300.0%" in answer
-    assert "--profile=9x9" not in rest  # bench has no flag that would repeat its rate
+    assert "--profile=9x9 --rate=2.0" in rest
 
 
 def test_only_charts_with_a_simulated_series_are_marked():

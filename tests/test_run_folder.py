@@ -175,12 +175,19 @@ def test_a_full_disk_ends_the_run_and_keeps_what_was_saved(serve, bench, monkeyp
     assert sorted(file.name for file in Path("run").iterdir()) == ["40x4-c1-r1.parquet", "run.json"]
 
 
+def holds(opened, saved):
+    """Later releases may add keys at any depth."""
+    return (
+        all(holds(opened[key], value) for key, value in saved.items()) if isinstance(saved, dict) else opened == saved
+    )
+
+
 def test_format_1_opens_whole():
     stored = json.loads((FORMAT_1 / "run.json").read_text())
     sweep = tokendyno.load(FORMAT_1).to_dict()["sweeps"][0]
     assert (stored["format_version"], sweep["setup"], sweep["slo"]) == (1, stored["setup"], stored["slo"])
     for point, saved in zip(sweep["points"], stored["sweeps"][0]["points"], strict=True):
-        assert point.items() >= saved["summary"].items()
+        assert holds(point, saved["summary"])
     query = f"select count(*) from '{FORMAT_1}/*.parquet' where error is null and ttft_ms <= 30"
     points = tokendyno.load(FORMAT_1, slo="ttft<30ms").sweeps[0].points
     assert sum(point.goodput_rps * point.duration_s for point in points) == pytest.approx(

@@ -96,7 +96,7 @@ def _pair(a: Sweep, b: Sweep, vary: Sequence[str], user_speeds: Sequence[float])
 
 
 def _throughputs(runs: list[Point]) -> list[float | None]:
-    return [point.output_tps for point in runs]
+    return [point.throughput for point in runs]
 
 
 def _level(

@@ -45,6 +45,8 @@ def _why_unpriced(sweep: Sweep, prices: Prices, under_slo: bool) -> str | None:
     gpus = number_fact(sweep.setup, "gpus")
     if not sweep.peak:
         return "it has no throughput that can be trusted"
+    if not sweep.peak.output_tps:
+        return "it generates no output tokens"
     if not gpus:
         return NO_GPU_COUNT
     if under_slo and not sweep.best_under_slo:

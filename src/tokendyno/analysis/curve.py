@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from tokendyno.core.findings import Code, Finding
-from tokendyno.core.quantities import format_number
 from tokendyno.core.results import Level, Load
 
 MARGIN = 0.05  # a smaller change in throughput counts as none
@@ -47,7 +46,7 @@ def _saturation(sound: Sequence[Level], peak: Level) -> Iterator[Finding]:
     if level and level is not sound[-1]:
         yield level.load.finding(
             Code.SATURATION,
-            f"Throughput saturates at {level.load}: {_tps(level)} is within 5% of the peak. "
+            f"Throughput saturates at {level.load}: {level.speed} is within 5% of the peak. "
             "More load adds latency and little else.",
         )
 
@@ -56,7 +55,7 @@ def _peak_at_edge(levels: Sequence[Level], peak: Level) -> Iterator[Finding]:
     if len(levels) > 1 and peak is levels[-1] and peak.throughput > (1 + MARGIN) * levels[-2].throughput:
         yield peak.load.finding(
             Code.PEAK_AT_EDGE,
-            f"Throughput was still rising at {peak.load}, from {_tps(levels[-2])} to {_tps(peak)}, "
+            f"Throughput was still rising at {peak.load}, from {levels[-2].speed} to {peak.speed}, "
             f"so the peak is a lower bound. Measure a higher load too.",
         )
 
@@ -66,7 +65,7 @@ def _decline(steady: Sequence[Level], peak: Level) -> Iterator[Finding]:
         if level.load.order > peak.load.order and level.throughput < (1 - MARGIN) * peak.throughput:
             yield level.load.finding(
                 Code.DECLINE,
-                f"Past the peak, throughput falls {1 - level.throughput / peak.throughput:.0%} to {_tps(level)} at "
+                f"Past the peak, throughput falls {1 - level.throughput / peak.throughput:.0%} to {level.speed} at "
                 f"{level.load}. Keep the load at or below {peak.load.short}.",
             )
             return
@@ -82,8 +81,8 @@ def _oscillation(levels: Sequence[Level]) -> tuple[list[Finding], list[Level]]:
         if dip.throughput < floor and recovery:
             deepest = min(level.throughput for level in levels[index : levels.index(recovery)])
             message = (
-                f"Throughput falls from {_tps(best)} to {_tps(dip)} at {dip.load}, and is back "
-                f"at {_tps(recovery)} at {recovery.load.short}. Repeat these levels, and look at the engine's "
+                f"Throughput falls from {best.speed} to {dip.speed} at {dip.load}, and is back "
+                f"at {recovery.speed} at {recovery.load.short}. Repeat these levels, and look at the engine's "
                 "batch sizes and preemptions."
             )
             dips = [level for level in levels[index:] if deepest / 2 <= level.throughput < floor]
@@ -94,15 +93,12 @@ def _oscillation(levels: Sequence[Level]) -> tuple[list[Finding], list[Level]]:
 def _collapses(levels: Sequence[Level], dips: Sequence[Level]) -> Iterator[Finding]:
     for index, level in enumerate(levels):
         best = max(levels[: index + 1], key=lambda level: level.throughput)
-        if level.failed_share > FAILURE_LIMIT:
-            evidence = f"{level.failed} of {(level.completed or 0) + (level.failed or 0)} requests failed"
-        elif level.throughput < best.throughput / 2 and level not in dips:
-            evidence = f"throughput fell to {_tps(level)}, from {_tps(best)} at {best.load.short}"
+        sent = (level.completed or 0) + (level.failed or 0)
+        if (level.failed or 0) - level.rate_limited > FAILURE_LIMIT * sent:
+            evidence = f"{level.failed} of {sent} requests failed"
+        elif level.throughput < best.throughput / 2 and level not in dips and not level.rate_limited:
+            evidence = f"throughput fell to {level.speed}, from {best.speed} at {best.load.short}"
         else:
             continue
         message = f"At {level.load}, {evidence}. Read the server's log before running at this load."
         yield level.load.finding(Code.COLLAPSE, message)
-
-
-def _tps(level: Level) -> str:
-    return f"{format_number(level.throughput)} tok/s"

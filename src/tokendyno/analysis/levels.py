@@ -69,4 +69,17 @@ def _level(points: list[Point], gpus: float | None) -> Level:
         p99_tpot_ms=estimate(point.tpot_ms.p99 for point in points),
         p99_itl_ms=estimate(point.itl_ms.p99 for point in points),
         mean_e2e_ms=estimate(point.e2e_ms.mean for point in points),
+        rate_limited=sum(point.rate_limited for point in points),
+        input_tps=estimate(point.input_tps for point in points),
+        p99_e2e_ms=estimate(point.e2e_ms.p99 for point in points),
+        p99_wait_ms=estimate(point.wait_ms.p99 for point in points),
+        p99_ttft_from_arrival_ms=estimate(point.ttft_from_arrival_ms.p99 for point in points),
+        tokens_per_event=estimate(point.tokens_per_event for point in points),
+        cached_share=estimate(
+            point.cached_tokens_total / point.input_tokens_total
+            for point in points
+            if point.input_tokens_total and point.cached_tokens_total is not None
+        ),
+        real_time_factor=estimate(point.real_time_factor for point in points),
+        rtfx=estimate(point.rtfx for point in points),
     )

@@ -1,28 +1,33 @@
 """From the samples of one point to its figures."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from tokendyno.analysis.levels import total
-from tokendyno.core.results import Failures, Point, Stats
-from tokendyno.core.samples import LATENCY_COLUMNS, Floats, Latencies, Sample, floats
+from tokendyno.analysis.overload import queue_growth_rps
+from tokendyno.core.results import Failures, Load, Point, Stats
+from tokendyno.core.samples import FROM_ARRIVAL, LATENCY_COLUMNS, Floats, Latencies, Sample, as_judged, floats
 
 
-def summarise(samples: Sequence[Sample], concurrency: int) -> Point:
-    """Failed requests count in `failed` and in the duration, and in nothing else."""
+def summarise(samples: Sequence[Sample], load: Load, steady: bool = True) -> Point:
+    """Failed requests count in `failed` and in the duration, and in nothing else. A ramp or trace is not `steady`."""
     completed = [sample for sample in samples if not sample.error]
     duration_s = max(s.end_s for s in samples) - min(s.start_s for s in samples) if samples else 0.0
     output_tokens = total(sample.output_tokens for sample in completed) or 0
-    by_metric = latencies(samples)
+    input_tokens = total(sample.input_tokens for sample in completed) or 0
+    by_metric = _from_write(completed)
     tpot = stats(by_metric["tpot"])
-    return Point(
-        concurrency=concurrency,
+    point = Point(
+        concurrency=load.concurrency,
+        rate=load.rate,
         completed=len(completed),
         failed=len(samples) - len(completed),
         duration_s=duration_s,
-        input_tokens_total=total(sample.input_tokens for sample in completed) or 0,
+        input_tokens_total=input_tokens,
         output_tokens_total=output_tokens,
         output_tps=output_tokens / duration_s if completed else 0.0,
         steady_output_tps=_steady_output_tps(completed, last_write_s=max((s.start_s for s in samples), default=0)),
@@ -42,12 +47,55 @@ def summarise(samples: Sequence[Sample], concurrency: int) -> Point:
         reasoning_tokens_total=total(sample.reasoning_tokens for sample in completed),
         errors=failures(samples),
         reconnects=sum(sample.reconnects for sample in samples),
+        input_tps=input_tokens / duration_s if input_tokens else None,
+        tokens_per_event=_tokens_per_event(completed),
+        asked_input_tokens_total=_total_if_all_known(sample.tags.asked_input_tokens for sample in completed),
+        asked_output_tokens_total=_total_if_all_known(sample.tags.asked_output_tokens for sample in completed),
+        rate_limited=sum(sample.status == 429 for sample in samples),
+    )
+    if samples and samples[0].wait_ms is not None:
+        point = _with_arrivals(point, samples, steady)
+    if audio_s := sum(sample.tags.audio_s or 0 for sample in completed):
+        factors = by_metric["e2e"] / 1000 / floats(sample.tags.audio_s for sample in completed)
+        point = replace(point, audio_s_total=audio_s, rtfx=audio_s / duration_s, real_time_factor=stats(factors).mean)
+    return point
+
+
+def _with_arrivals(point: Point, samples: Sequence[Sample], steady: bool) -> Point:
+    writes = [sample.start_s for sample in samples if (sample.tags.turn or 1) == 1]
+    judged, span_s = latencies(samples), max(writes) - min(writes)
+    from_arrival: dict[str, Any] = {f"{m}_from_arrival_ms": stats(judged[m]) for m in FROM_ARRIVAL if m in judged}
+    return replace(
+        point,
+        sent_rps=(len(writes) - 1) / span_s if span_s else None,
+        wait_ms=stats(floats(sample.wait_ms for sample in samples)),
+        queue_growth_rps=queue_growth_rps(samples, steady),
+        **from_arrival,
     )
 
 
 def latencies(samples: Sequence[Sample]) -> Latencies:
+    """As an SLO counts them."""
     completed = [sample for sample in samples if not sample.error]
+    return as_judged(_from_write(completed), floats(sample.wait_ms for sample in completed))
+
+
+def _from_write(completed: Sequence[Sample]) -> Latencies:
     return {metric: floats(getattr(s, column) for s in completed) for metric, column in LATENCY_COLUMNS.items()}
+
+
+def _total_if_all_known(counts: Iterable[int | None]) -> int | None:
+    listed = list(counts)
+    return None if None in listed else total(listed)
+
+
+def _tokens_per_event(completed: Sequence[Sample]) -> float | None:
+    """Unknown where the count came from the events, or where the server held back most of the tokens."""
+    counted = [sample for sample in completed if sample.streamed and sample.tokens_from != "estimate"]
+    tokens, seen = total(s.output_tokens for s in counted), total(s.text_tokens for s in counted)
+    if not tokens or (seen is not None and 2 * seen < tokens):
+        return None
+    return tokens / sum(len(sample.token_ms) for sample in counted)
 
 
 def stats(values: Floats) -> Stats:
@@ -66,6 +114,8 @@ def failures(samples: Sequence[Sample]) -> tuple[Failures, ...]:
 
 def tokens_between(sample: Sample, from_s: float, to_s: float) -> float:
     """Spreads a request's tokens evenly over its events."""
+    if from_s < sample.start_s and sample.start_s + sample.token_ms[-1] / 1000 <= to_s:
+        return sample.output_tokens or 0  # most requests, for a tenth of the time
     times_s = sample.start_s + sample.token_ms / 1000
     before, until = np.searchsorted(times_s, [from_s, to_s], side="right")
     return float((sample.output_tokens or 0) * (until - before) / len(times_s))

@@ -1,13 +1,16 @@
 """Holds a point against an SLO."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from tokendyno.core.results import LimitCheck, Point
-from tokendyno.core.samples import Latencies
+from tokendyno.core.samples import FROM_ARRIVAL, LATENCY_COLUMNS, Latencies, Sample, request_count
 from tokendyno.core.slo import Limit, Slo
 
 # A one-token answer has no gaps, and so breaks no limit on them. One with no visible text does miss a TTFV limit.
 _MET_WHEN_ABSENT = ("tpot", "itl")
+_CLEAR_MISS_SHARE, _FEWEST_CLEAR_MISSES = 0.1, 4
 
 
 def judge(point: Point, latencies: Latencies | None, slo: Slo) -> Point:
@@ -15,7 +18,7 @@ def judge(point: Point, latencies: Latencies | None, slo: Slo) -> Point:
         return _judge_by_summary(point, slo)
     import numpy as np
 
-    good = np.ones(len(latencies["ttft"]), dtype=bool)
+    good = np.ones(request_count(latencies), dtype=bool)
     sent = max(1, len(good) + (point.failed or 0))
     checks = []
     for limit in slo.limits:
@@ -32,7 +35,7 @@ def judge(point: Point, latencies: Latencies | None, slo: Slo) -> Point:
     return replace(
         point,
         goodput_rps=good_requests / point.duration_s if has_goodput and point.duration_s else None,
-        slo_met=good_requests / sent >= slo.attainment and all(check.met for check in checks),
+        slo_met=good_requests / sent >= slo.attainment and all(check.met for check in checks) and _keeps_up(point),
         slo_checks=tuple(checks),
     )
 
@@ -41,14 +44,51 @@ def _judge_by_summary(point: Point, slo: Slo) -> Point:
     """The p99 stands in for each request. Goodput cannot be derived, so a recorded one stays as it is."""
     checks = []
     for limit in slo.limits:
-        value = getattr(point.latency(limit.metric), limit.statistic or "p99")
+        value = getattr(point.judged_latency(limit.metric), limit.statistic or "p99")
         checks.append(LimitCheck(str(limit), None if value is None else value <= limit.ms, value_ms=value))
     verdicts = [1 - point.failed_share >= slo.attainment and point.completed != 0, *(check.met for check in checks)]
+    verdicts.append(_keeps_up(point))
     met = False if False in verdicts else None if None in verdicts else True
     return replace(point, slo_met=met, slo_checks=tuple(checks))
 
 
+def _keeps_up(point: Point) -> bool:
+    """A queue that keeps growing would break any limit in a longer run."""
+    return not point.queue_growth_rps
+
+
 def _check_statistic(point: Point, limit: Limit, statistic: str) -> LimitCheck:
-    value = getattr(point.latency(limit.metric), statistic)
+    value = getattr(point.judged_latency(limit.metric), statistic)
     met = limit.metric in _MET_WHEN_ABSENT and bool(point.completed) if value is None else value <= limit.ms
     return LimitCheck(str(limit), met, value_ms=value)
+
+
+class Misses:
+    """Counts a running point's misses, to tell when it has failed beyond doubt.
+
+    It waits for a tenth of the requests to miss: a point that misses narrowly tells a search the most.
+    """
+
+    def __init__(self, slo: Slo, planned: int) -> None:
+        # A percentile of ITL is over gaps, and a mean can be made up for, so the requests' count decides neither.
+        self._limits = [
+            (limit, max(planned * (1 - share) + 1, planned * _CLEAR_MISS_SHARE, _FEWEST_CLEAR_MISSES))
+            for limit in slo.limits
+            if (share := slo.share_for(limit)) and not (limit.metric == "itl" and limit.statistic)
+        ]
+        self._most_failed = max(planned * (1 - slo.attainment), planned * _CLEAR_MISS_SHARE, _FEWEST_CLEAR_MISSES)
+        self._counts = [0] * len(self._limits)
+        self._seen = self._failed = 0
+
+    def hopeless(self, ended: Sequence[Sample], unanswered_ms: Sequence[float]) -> bool:
+        """From all samples so far, and how long each request that still has no token has waited."""
+        for sample in ended[self._seen :]:
+            self._failed += bool(sample.error)
+            for index, (limit, _) in enumerate(self._limits):
+                wait_ms = (sample.wait_ms or 0) if limit.metric in FROM_ARRIVAL else 0
+                self._counts[index] += (getattr(sample, LATENCY_COLUMNS[limit.metric]) or 0) + wait_ms > limit.ms
+        self._seen = len(ended)
+        return self._failed > self._most_failed or any(
+            count + sum(ms > limit.ms for ms in unanswered_ms if limit.metric in FROM_ARRIVAL) > most
+            for (limit, most), count in zip(self._limits, self._counts, strict=True)
+        )

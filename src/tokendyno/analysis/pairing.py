@@ -69,6 +69,8 @@ def _same_workload(a: Sweep, b: Sweep) -> bool:
     datasets = a.workload.details.get("dataset"), b.workload.details.get("dataset")
     if all(datasets):
         return datasets[0] == datasets[1]
+    if a.workload.label and b.workload.label:
+        return a.workload.label == b.workload.label
     if a.workload.lengths == b.workload.lengths == "observed" and a.workload.profile and b.workload.profile:
         return all(
             abs(x / y - 1) <= 0.02 or near(x, y) for x, y in zip(a.workload.profile, b.workload.profile, strict=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -60,9 +61,16 @@ def _facts(sweep: Sweep) -> Setup:
 
 def _sweep_has(sweep: Sweep, key: str, values: list[str]) -> bool:
     if key == "profile":
-        profiles = (parse_profile(value)._asdict() for value in values)
-        return any(sweep.workload.has_lengths_of(Workload(**profile)) for profile in profiles)
+        return _is(sweep.workload.name, values) or any(_has_profile(sweep.workload, value) for value in values)
     return _is(_facts(sweep).get(key), values) or (key == "model" and _is(model_name(sweep.setup.get("model")), values))
+
+
+def _has_profile(workload: Workload, text: str) -> bool:
+    try:
+        lengths: dict[str, Any] = parse_profile(text)._asdict()
+        return workload.has_lengths_of(Workload(**lengths))
+    except InputError:
+        return False  # it may name a dataset or a mix
 
 
 def _is(fact: Fact, values: list[str]) -> bool:

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from tokendyno.analysis.bottleneck import bottleneck_findings
-from tokendyno.analysis.curve import curve_findings, fastest
+from tokendyno.analysis.curve import FAILURE_LIMIT, curve_findings, fastest
 from tokendyno.analysis.levels import levels_of
+from tokendyno.analysis.search import max_load
 from tokendyno.analysis.validity import validity_findings
+from tokendyno.core.findings import Code
 from tokendyno.core.results import BestGoodput, Level, Load, Peak, Point, Sweep
 from tokendyno.core.setup import Setup, number_fact
 
@@ -23,14 +25,23 @@ def analyse(sweep: Sweep) -> Sweep:
         for level in trusted
         if (rps := level.goodput_rps.mean)
     ]
+    by = sweep.settings.get("find_max")
+    found = max_load(sweep.points, by, sweep.slo) if by and sweep.slo else None
+    within = [level for level in trusted if level.slo_met and (not found or getattr(level, found.by) == found.holds_at)]
     bottlenecks = bottleneck_findings(sweep.points, number_fact(sweep.setup, "max_running_requests"))
+    overloaded = {point.load for point in sweep.points if point.queue_growth_rps}  # a higher rate would gain nothing
+    shape = [f for f in curve_findings(levels) if f.code != Code.PEAK_AT_EDGE or Load.of(f) not in overloaded]
+    if by:  # a search crowds its levels at one edge, and cuts some short, so their throughput is no curve
+        failing = {level.load for level in levels if level.failed_share > FAILURE_LIMIT}
+        shape = [finding for finding in shape if finding.code == Code.COLLAPSE and Load.of(finding) in failing]
     return replace(
         sweep,
         levels=levels,
         peak=_peak_of(trusted, sweep.setup),
         best_goodput=max(goodputs, key=lambda best: best.goodput_rps, default=None),
-        best_under_slo=_peak_of([level for level in trusted if level.slo_met], sweep.setup),
-        findings=(*curve_findings(levels), *bottlenecks, *validity_findings(sweep)),
+        best_under_slo=_peak_of(within, sweep.setup),
+        max_load=found,
+        findings=(*shape, *bottlenecks, *validity_findings(sweep)),
     )
 
 
@@ -40,9 +51,10 @@ def _peak_of(levels: Sequence[Level], setup: Setup) -> Peak | None:
     active_params_b = number_fact(setup, "active_params_b")
     return Peak(
         **best.load._asdict(),
-        output_tps=best.throughput,
+        output_tps=best.output_tps.mean or 0.0,
         output_tps_per_gpu=best.output_tps_per_gpu,
-        output_tps_per_active_b=active_params_b and best.throughput / active_params_b,
+        output_tps_per_active_b=active_params_b and (best.output_tps.mean or 0.0) / active_params_b,
+        input_tps=best.input_tps.mean,
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from tokendyno.analysis.levels import points_by_load
 from tokendyno.core.findings import Code, Finding
-from tokendyno.core.quantities import format_number
+from tokendyno.core.quantities import format_number, format_seconds
 from tokendyno.core.results import OWN_TOOL, Point, Sweep
 from tokendyno.core.samples import Fault
 
@@ -14,6 +14,7 @@ _CACHED_TOLERANCE = 0.05
 _FULL_ENOUGH = 0.8  # three requests a stream keep 5/6 of them in flight, even through one queue
 _LIKELY_TEMPLATE_TOKENS = 64
 _OVERLOAD_LAG_MS = 1000
+_STEADY_AFTER_REQUESTS = 3  # arrivals must last this many times as long as a request
 _UNLIKE_REPEATS = 1.2
 _CHANCE_CACHED_TOKENS = 2  # random prompts may share a first word
 
@@ -42,8 +43,10 @@ def validity_findings(sweep: Sweep) -> Iterator[Finding]:
         (Code.LENGTH_MISMATCH, _output_mismatch),
         (Code.CACHE_HITS, _cache_hits),
         (Code.OVERLOAD, _overload),
+        (Code.RATE_LIMITED, _rate_limited),
         (Code.FEW_SAMPLES, _few_samples),
         (Code.LONG_DRAIN, _long_drain),
+        (Code.LONG_DRAIN, _short_arrivals),
     ]
     for code, rule in rules:
         yield from _once_for_sweep(code, rule, sweep)
@@ -52,7 +55,7 @@ def validity_findings(sweep: Sweep) -> Iterator[Finding]:
 def _unlike_repeats(sweep: Sweep) -> Iterator[Finding]:
     """At the highest such level, where configurations differ most."""
     for load, runs in reversed(points_by_load(sweep.points).items()):
-        throughputs = [point.output_tps for point in runs if point.output_tps]
+        throughputs = [point.throughput for point in runs if point.throughput and not point.ended_early]
         if throughputs and max(throughputs) > _UNLIKE_REPEATS * min(throughputs):
             yield load.finding(
                 Code.UNLIKE_REPEATS,
@@ -65,7 +68,10 @@ def _unlike_repeats(sweep: Sweep) -> Iterator[Finding]:
 
 def _once_for_sweep(code: Code, rule: Evidence, sweep: Sweep) -> Iterator[Finding]:
     """These tend to hold at every level, so the first gives the evidence and the others are only named."""
-    found = [(point.load, text) for point in sweep.points if point.completed and (text := rule(point, sweep))]
+    points = (
+        sorted(sweep.points, key=lambda point: point.load.order) if sweep.settings.get("find_max") else sweep.points
+    )
+    found = [(p.load, text) for p in points if (p.completed or code == Code.RATE_LIMITED) and (text := rule(p, sweep))]
     if found:
         first, evidence = found[0]
         others = sorted({load for load, _ in found} - {first}, key=lambda load: load.order)
@@ -73,18 +79,37 @@ def _once_for_sweep(code: Code, rule: Evidence, sweep: Sweep) -> Iterator[Findin
         yield first.finding(code, f"At {first}{also}, {evidence}")
 
 
-def _mean_unless_as_asked(total: int | None, asked: int | None, point: Point, sweep: Sweep) -> float | None:
-    if sweep.workload.lengths != "fixed" or total is None or not asked or not point.completed:
+def _seen_and_asked(point: Point, sweep: Sweep, side: str) -> tuple[float, float] | None:
+    """The mean lengths of the input or the output, if they differ."""
+    total, asked_total = getattr(point, f"{side}_tokens_total"), getattr(point, f"asked_{side}_tokens_total")
+    fixed = getattr(sweep.workload, f"{side}_tokens") if sweep.workload.lengths == "fixed" else None
+    if total is None or not point.completed or not (asked := asked_total / point.completed if asked_total else fixed):
         return None
-    return None if abs(total / point.completed - asked) <= _LENGTH_TOLERANCE * asked else total / point.completed
+    seen = total / point.completed
+    return None if abs(seen - asked) <= _LENGTH_TOLERANCE * asked else (seen, asked)
 
 
 def _overload(point: Point, _: Sweep) -> str | None:
-    if not point.rate or (point.lag_ms.mean or 0) < _OVERLOAD_LAG_MS:
+    if point.queue_growth_rps:
+        where = "under the cap, or in the server" if point.concurrency else "in the server"
+        return (
+            f"the queue {where} kept growing, by about {format_number(point.queue_growth_rps)} requests a second. "
+            "Its latencies would rise with the length of the run. Lower the rate."
+        )
+    if point.open_loop or not point.rate or (point.lag_ms.mean or 0) < _OVERLOAD_LAG_MS:
         return None
     return (
         f"requests left {(point.lag_ms.mean or 0) / 1000:.1f} s late on average, so the rate was not held, and the "
         "latencies leave that wait out. Lower the rate."
+    )
+
+
+def _rate_limited(point: Point, _: Sweep) -> str | None:
+    if not point.rate_limited:
+        return None
+    return (
+        f"{point.rate_limited} of {(point.completed or 0) + (point.failed or 0)} requests were refused with a 429, "
+        "so the figures show a quota, and not the server's speed. Lower the load, or have the quota raised."
     )
 
 
@@ -101,28 +126,28 @@ def _hidden_reasoning(point: Point, _: Sweep) -> str | None:
 
 
 def _input_mismatch(point: Point, sweep: Sweep) -> str | None:
-    asked = sweep.workload.input_tokens
-    if (seen := _mean_unless_as_asked(point.input_tokens_total, asked, point, sweep)) is None:
+    if not (lengths := _seen_and_asked(point, sweep, "input")):
         return None
+    seen, asked = lengths
     return (
-        f"the server counted {seen:,.1f} input tokens a request, where {asked:,} were asked. "
+        f"the server counted {seen:,.1f} input tokens a request, where {asked:,.0f} were asked. "
         "Give the model's own tokenizer with --tokenizer."
     )
 
 
 def _output_mismatch(point: Point, sweep: Sweep) -> str | None:
-    asked = sweep.workload.output_tokens
-    if not asked or (seen := _mean_unless_as_asked(point.output_tokens_total, asked, point, sweep)) is None:
+    if not (lengths := _seen_and_asked(point, sweep, "output")):
         return None
+    seen, asked = lengths
     cause = "does not force the length (ignore_eos)" if seen < asked else "does not keep to max_tokens"
     return (
-        f"answers had {seen:,.1f} tokens, where {asked:,} were asked: the server {cause}. The figures count what "
+        f"answers had {seen:,.1f} tokens, where {asked:,.0f} were asked: the server {cause}. The figures count what "
         "arrived; compare them only with runs of like length."
     )
 
 
 def _cache_hits(point: Point, sweep: Sweep) -> str | None:
-    if point.cached_tokens_total is None or not point.input_tokens_total or not point.completed:
+    if point.cached_tokens_total is None or not (point.input_tokens_total and point.completed and sweep.workload.cold):
         return None
     template = sweep.workload.template_tokens
     if template is None:
@@ -137,8 +162,9 @@ def _cache_hits(point: Point, sweep: Sweep) -> str | None:
     )
 
 
-def _long_drain(point: Point, _: Sweep) -> str | None:
-    if not (point.trusted and point.mean_in_flight and point.concurrency):
+def _long_drain(point: Point, sweep: Sweep) -> str | None:
+    idle_by_design = point.open_loop or point.ended_early or "think_time" in sweep.workload.details
+    if idle_by_design or not (point.trusted and point.mean_in_flight and point.concurrency):
         return None
     if point.mean_in_flight >= _FULL_ENOUGH * point.concurrency:
         return None
@@ -150,18 +176,26 @@ def _long_drain(point: Point, _: Sweep) -> str | None:
     )
 
 
-def _few_samples(point: Point, sweep: Sweep) -> str | None:
-    if not sweep.slo:
+def _short_arrivals(point: Point, _: Sweep) -> str | None:
+    if not (point.trusted and point.rate and point.sent_rps and point.e2e_ms.mean):
         return None
-    shares = [
-        int(limit.statistic[1:]) / 100 if limit.statistic else sweep.slo.attainment
-        for limit in sweep.slo.limits
-        if limit.statistic != "mean"
-    ]
-    share = max((share for share in shares if share < 1), default=0)
-    needed = math.ceil(round(1 / (1 - share), 6))  # so that at least one request lies beyond the percentile
+    arrivals_s, request_s = ((point.completed or 0) + (point.failed or 0)) / point.sent_rps, point.e2e_ms.mean / 1000
+    if arrivals_s >= _STEADY_AFTER_REQUESTS * request_s or point.ended_early or point.queue_growth_rps:
+        return None
+    return (
+        f"requests arrived for only {format_seconds(arrivals_s)}, and each took {format_seconds(request_s)}. The load "
+        "did not settle, so throughput and latencies are too low, and an overload may not show. "
+        f"Use --duration {format_seconds(math.ceil(10 * request_s))} or more."
+    )
+
+
+def _few_samples(point: Point, sweep: Sweep) -> str | None:
+    if not sweep.slo or (point.ended_early and not point.slo_met):
+        return None
+    share, needed = sweep.slo.tail_share, sweep.slo.fewest_requests
     if (point.completed or 0) >= needed:
         return None
+    by_default = sweep.tool == OWN_TOOL and not any(map(sweep.settings.get, ("requests", "duration", "trace")))
     return f"{point.completed} requests are too few to show that {100 * share:g}% meet the SLO. " + (
-        f"Use --min-requests {needed}." if sweep.tool == OWN_TOOL else f"Measure {needed} or more."
+        f"Use --min-requests {needed}." if by_default else f"Measure {needed} or more."
     )

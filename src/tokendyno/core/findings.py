@@ -18,6 +18,7 @@ class Code(StrEnum):
     LONG_DRAIN = "long_drain"
     UNLIKE_REPEATS = "unlike_repeats"
     OVERLOAD = "overload"
+    RATE_LIMITED = "rate_limited"
     INCOMPLETE = "incomplete"
     KV_FULL = "kv_full"
     REQUEST_LIMIT = "request_limit"

@@ -9,7 +9,7 @@ from tokendyno.core.errors import InputError
 
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
 _DURATION_PART = r"(\d+\.?\d*|\.\d+)(us|ms|s|min|m|h)"
-_MOST_TOKENS = 16 * 1024 * 1024
+MOST_TOKENS = 16 * 1024 * 1024
 
 
 class Profile(NamedTuple):
@@ -25,7 +25,7 @@ class Profile(NamedTuple):
 def parse_profile(text: str) -> Profile:
     match = re.fullmatch(r"(\d{1,9}k?)x(\d{1,9}k?)|(\d{1,9}k)(\d{1,9}k?)", squeeze(text))
     lengths = [int(part.rstrip("k")) * (1024 if "k" in part else 1) for part in match.groups() if part] if match else []
-    if not lengths or not all(0 < length <= _MOST_TOKENS for length in lengths):
+    if not lengths or not all(0 < length <= MOST_TOKENS for length in lengths):
         raise InputError(
             f"--profile: '{text}' is not a profile. Give input and output tokens, each from 1 to 16384k, "
             "as in 1k1k (k = 1024) or 128000x8000."

@@ -11,11 +11,13 @@ from msgspec import Struct
 
 from tokendyno.core.findings import Code, Finding
 from tokendyno.core.quantities import Profile, format_number
+from tokendyno.core.samples import FROM_ARRIVAL
 from tokendyno.core.setup import Setup
 from tokendyno.core.slo import Slo
 
 Origin = Literal["measured", "imported", "simulated", "predicted"]
 OWN_TOOL = "tokendyno"
+SEVERAL_AN_EVENT = 1.05  # tokens; a few characters of two tokens give a little over one
 
 
 class Load(NamedTuple):
@@ -83,6 +85,7 @@ class ClientLoad(Struct, frozen=True, kw_only=True):
     read_delay_p95_ms: float
     read_delay_max_ms: float
     clock_steps: int = 0
+    send_lag_ms: Stats | None = None  # in an open loop: the client's own lateness, without waits under a cap
 
 
 class ServerLoad(Struct, frozen=True, kw_only=True):
@@ -101,6 +104,26 @@ class LimitCheck(Struct, frozen=True):
     met: bool | None  # None where the file lacks the figure
     share_within: float | None = None  # for a limit on each request
     value_ms: float | None = None  # for a limit on a statistic, or the p99 where there are only summaries
+
+
+class Part(Struct, frozen=True, kw_only=True):
+    """The figures of some of a point's requests. Rates are over the point's duration, or over the window."""
+
+    by: Literal["class", "turn", "url", "window"]
+    name: str
+    from_s: float | None = None  # these three for a window, which holds the requests that arrived in it
+    to_s: float | None = None
+    arrival_rps: float | None = None
+    completed: int
+    failed: int
+    output_tps: float
+    request_rps: float
+    mean_input_tokens: float | None
+    mean_output_tokens: float | None
+    cached_share: float | None
+    ttft_ms: Stats  # in an open loop, this and E2E run from the scheduled arrival
+    tpot_ms: Stats
+    e2e_ms: Stats
 
 
 def _failed_share(completed: int | None, failed: int | None) -> float:
@@ -144,6 +167,31 @@ class Point(AtLoad, frozen=True, kw_only=True):
     client_bound_reason: str | None = None
     incomplete_reason: str | None = None
     file: str | None = None  # that it was imported from, or that holds its requests
+    input_tps: float | None = None
+    tokens_per_event: float | None = None
+    asked_input_tokens_total: int | None = None
+    asked_output_tokens_total: int | None = None
+    rate_limited: int = 0  # of the failed, those refused with a 429
+    sent_rps: float | None = None  # from here to `queue_growth_rps`, only in an open loop
+    wait_ms: Stats = Stats()
+    ttft_from_arrival_ms: Stats = Stats()
+    ttfv_from_arrival_ms: Stats = Stats()
+    e2e_from_arrival_ms: Stats = Stats()
+    queue_growth_rps: float | None = None  # None unless the queue kept growing
+    ended_early: str | None = None  # why it stopped sending; what it had sent is all there
+    audio_s_total: float | None = None
+    real_time_factor: float | None = None  # the mean of E2E over the clip's length
+    rtfx: float | None = None  # seconds of audio a second
+    parts: tuple[Part, ...] = ()
+
+    @property
+    def throughput(self) -> float | None:
+        """Output tok/s, or input tok/s where nothing is generated."""
+        return self.output_tps or self.input_tps or self.output_tps
+
+    @property
+    def open_loop(self) -> bool:
+        return self.wait_ms.mean is not None
 
     @property
     def trusted(self) -> bool:
@@ -157,6 +205,10 @@ class Point(AtLoad, frozen=True, kw_only=True):
     def latency(self, metric: str) -> Stats:
         stats: Stats = getattr(self, f"{metric}_ms")
         return stats
+
+    def judged_latency(self, metric: str) -> Stats:
+        """As an SLO counts it: in an open loop, with the wait to be sent."""
+        return self.latency(f"{metric}_from_arrival" if self.open_loop and metric in FROM_ARRIVAL else metric)
 
 
 class Estimate(Struct, frozen=True):
@@ -187,10 +239,24 @@ class Level(AtLoad, frozen=True, kw_only=True):
     p99_tpot_ms: Estimate
     p99_itl_ms: Estimate
     mean_e2e_ms: Estimate
+    rate_limited: int = 0
+    input_tps: Estimate = Estimate()
+    p99_e2e_ms: Estimate = Estimate()
+    p99_wait_ms: Estimate = Estimate()
+    p99_ttft_from_arrival_ms: Estimate = Estimate()
+    tokens_per_event: Estimate = Estimate()
+    cached_share: Estimate = Estimate()
+    real_time_factor: Estimate = Estimate()
+    rtfx: Estimate = Estimate()
 
     @property
     def throughput(self) -> float:
-        return self.output_tps.mean or 0.0
+        """Output tok/s, or input tok/s where nothing is generated."""
+        return self.output_tps.mean or self.input_tps.mean or 0.0
+
+    @property
+    def speed(self) -> str:
+        return _speed(self.throughput, generated=bool(self.output_tps.mean) or not self.throughput)
 
     @property
     def failed_share(self) -> float:
@@ -201,6 +267,30 @@ class Peak(AtLoad, frozen=True, kw_only=True):
     output_tps: float
     output_tps_per_gpu: float | None
     output_tps_per_active_b: float | None
+    input_tps: float | None = None
+
+    @property
+    def throughput(self) -> float:
+        return self.output_tps or self.input_tps or 0.0
+
+    @property
+    def speed(self) -> str:
+        return _speed(self.throughput, generated=bool(self.output_tps))
+
+
+def _speed(tps: float, generated: bool) -> str:
+    return f"{format_number(tps)} {'' if generated else 'input '}tok/s"
+
+
+class MaxLoad(Struct, frozen=True, kw_only=True):
+    """What a search found."""
+
+    by: str  # rate or concurrency
+    holds_at: float | None  # the highest load that met the SLO each time it ran
+    misses_at: float | None  # the next one measured above it
+    binding: tuple[str, ...]  # what gave way there, the worst first: limits, "failures", "overload" or "client"
+    confirmed: bool  # `holds_at` met the SLO in a second run too
+    points: int
 
 
 class BestGoodput(AtLoad, frozen=True, kw_only=True):
@@ -217,6 +307,8 @@ class Workload(Struct, frozen=True, kw_only=True):
     shared_prefix_tokens: int = 0
     tokenizer: str | None = None
     details: Setup = {}  # whatever else tells workloads apart, such as the dataset
+    label: str | None = None  # its name, where two lengths do not describe it
+    cold: bool = True  # no two prompts share more than `shared_prefix_tokens`
 
     @property
     def profile(self) -> Profile | None:
@@ -224,11 +316,13 @@ class Workload(Struct, frozen=True, kw_only=True):
 
     @property
     def name(self) -> str:
-        return str(self.profile or "unknown lengths")
+        return str(self.label or self.profile or "unknown lengths")
 
     def has_lengths_of(self, other: Workload) -> bool:
         """Exactly, unless one is a mean over requests."""
         exact = "observed" not in (self.lengths, other.lengths)
+        if (self.label and other.label) or (exact and (self.label or other.label)):
+            return self.label == other.label
         return all(
             ours == theirs or (not exact and ours and theirs and near(ours, theirs))
             for ours, theirs in [(self.input_tokens, other.input_tokens), (self.output_tokens, other.output_tokens)]
@@ -258,7 +352,13 @@ class Sweep(Struct, frozen=True, kw_only=True):
     peak: Peak | None = None
     best_goodput: BestGoodput | None = None
     best_under_slo: Peak | None = None
+    max_load: MaxLoad | None = None
     findings: tuple[Finding, ...] = ()
+
+    @property
+    def load_in_focus(self) -> Load:
+        """The level to run at, else the peak, else the highest."""
+        return (self.best_under_slo or self.peak or self.levels[-1]).load
 
     def level(self, concurrency: int | None = None, rate: float | None = None) -> Level | None:
         return next((level for level in self.levels if level.load == (concurrency, rate)), None)

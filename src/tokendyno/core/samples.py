@@ -1,8 +1,8 @@
 """One request, before and after it is sent."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from msgspec import Struct
 
@@ -12,11 +12,27 @@ if TYPE_CHECKING:  # reading summaries needs no NumPy, which is slow to load
 Floats: TypeAlias = "np.typing.NDArray[np.float64]"
 
 
+class Tags(Struct, frozen=True, kw_only=True, gc=False):
+    """What is known of a request before it is sent, and is kept with its sample."""
+
+    group: str | None = None  # its class in a mix or dataset
+    conversation: int | None = None
+    turn: int | None = None  # from 1
+    audio_s: float | None = None
+    asked_input_tokens: int | None = None  # these two only where the length is meant to be exact
+    asked_output_tokens: int | None = None
+
+
 class Request(Struct, frozen=True, gc=False):
-    payload: bytes  # the whole HTTP request
-    input_tokens: int
+    payload: bytes  # the HTTP request, from the value of Content-Length on
+    input_tokens: int | None  # for a server that sends no usage
     max_tokens: int
     prompt: str | None = None  # only where text is to be saved
+    streamed: bool = True
+    most_tokens: int = 0  # that it can cost, in and out
+    due_s: float = 0.0  # from the start of an open loop, or for a later turn from the end of the one before
+    tags: Tags = Tags()
+    next_turn: Callable[[str, list[Any]], "Request"] | None = None  # from the answer's text and tool-call deltas
 
 
 class Fault(StrEnum):
@@ -37,6 +53,7 @@ class Sample(Struct, kw_only=True, gc=False):
     token_ms: Floats  # each event that carried tokens, from the write
     ttfv_ms: float | None = None
     lag_ms: float = 0.0
+    wait_ms: float | None = None  # in an open loop, from its scheduled arrival to the write
     connect_ms: float | None = None  # None on a connection that was used before
     reconnects: int = 0
     status: int | None = None
@@ -52,10 +69,17 @@ class Sample(Struct, kw_only=True, gc=False):
     prompt: str | None = None
     answer: str | None = None
     reasoning: str | None = None
+    streamed: bool = True  # if not, `token_ms` has only the end of the reply
+    replica: int = 0
+    tags: Tags = Tags()
+
+    @property
+    def arrival_s(self) -> float:
+        return self.start_s - (self.wait_ms or 0) / 1000
 
     @property
     def ttft_ms(self) -> float | None:
-        return None if self.error else float(self.token_ms[0])
+        return None if self.error or not self.streamed else float(self.token_ms[0])
 
     @property
     def e2e_ms(self) -> float | None:
@@ -63,7 +87,7 @@ class Sample(Struct, kw_only=True, gc=False):
 
     @property
     def tpot_ms(self) -> float | None:
-        if self.error or not self.output_tokens or self.output_tokens < 2:
+        if self.error or not self.streamed or not self.output_tokens or self.output_tokens < 2:
             return None
         return float(self.token_ms[-1] - self.token_ms[0]) / (self.output_tokens - 1)
 
@@ -77,8 +101,27 @@ class Sample(Struct, kw_only=True, gc=False):
 # The per-request value that each SLO metric tests.
 LATENCY_COLUMNS = {"ttft": "ttft_ms", "ttfv": "ttfv_ms", "tpot": "tpot_ms", "itl": "max_itl_ms", "e2e": "e2e_ms"}
 
+# In an open loop, an SLO counts these from the scheduled arrival, and not from the write.
+FROM_ARRIVAL = ("ttft", "ttfv", "e2e")
+
 # By SLO metric, a value for each completed request; NaN where it has none. Our own runs add "start_s".
 Latencies = dict[str, Floats]
+
+
+def as_judged(from_write: Latencies, wait_ms: Floats) -> Latencies:
+    """Adds an open loop's waits. Replies that were not streamed have no other latency than E2E."""
+    import numpy as np
+
+    waits, streamed = np.nan_to_num(wait_ms), not (len(wait_ms) and np.isnan(from_write["ttft"]).all())
+    return {
+        metric: values + waits if metric in FROM_ARRIVAL else values
+        for metric, values in from_write.items()
+        if streamed or metric == "e2e"
+    }
+
+
+def request_count(latencies: Latencies) -> int:
+    return len(next(iter(latencies.values())))
 
 
 def floats(values: Iterable[float | None]) -> Floats:

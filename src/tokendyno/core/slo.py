@@ -1,10 +1,12 @@
 """Latency objectives, such as `ttft<500ms,p99:tpot<50ms`."""
 
+import math
 import re
 
 from msgspec import Struct
 
 from tokendyno.core.errors import InputError, did_you_mean
+from tokendyno.core.mlperf_limits import LATENCY_LIMITS
 from tokendyno.core.quantities import parse_share, seconds_with_unit, split_list, squeeze
 
 METRICS = ("ttft", "ttfv", "tpot", "itl", "e2e")
@@ -28,6 +30,21 @@ class Slo(Struct, frozen=True):
     def __str__(self) -> str:
         return ",".join(map(str, self.limits))
 
+    def share_for(self, limit: Limit) -> float | None:
+        """Of the requests, how many must be within the limit. None for a mean."""
+        if limit.statistic == "mean":
+            return None
+        return int(limit.statistic[1:]) / 100 if limit.statistic else self.attainment
+
+    @property
+    def tail_share(self) -> float:
+        return max((share for share in map(self.share_for, self.limits) if share and share < 1), default=0)
+
+    @property
+    def fewest_requests(self) -> int:
+        """So that at least one request lies beyond each percentile."""
+        return math.ceil(round(1 / (1 - self.tail_share), 6))
+
     @property
     def in_words(self) -> str:
         return str(self) + (
@@ -36,14 +53,23 @@ class Slo(Struct, frozen=True):
 
 
 def parse_slo(text: str, attainment: str | float = DEFAULT_ATTAINMENT) -> Slo:
-    limits = tuple(_parse_limit(part) for part in split_list(text) or [text])
-    return Slo(limits, parse_share(attainment, "--attainment"))
+    parts = [squeeze(part) if squeeze(part).startswith("mlperf") else part for part in split_list(text) or [text]]
+    limits = [limit for part in parts for limit in (_preset(part) if part[:6] == "mlperf" else [_parse_limit(part)])]
+    return Slo(tuple(limits), parse_share(attainment, "--attainment"))
 
 
 def optional_slo(text: str | None, attainment: str | float | None) -> Slo | None:
     if text is None and attainment is not None:
         raise InputError("--attainment needs --slo. Give both.")
     return None if text is None else parse_slo(text, DEFAULT_ATTAINMENT if attainment is None else attainment)
+
+
+def _preset(text: str) -> list[Limit]:
+    presets = {f"mlperf:{each.model}:{each.scenario}": each for each in LATENCY_LIMITS}
+    if text not in presets:
+        alike = [name for name in presets if name.startswith(":".join(text.split(":")[:2]) + ":")] or presets
+        raise InputError(f"--slo: '{text}' is not a preset.{did_you_mean(text, alike)} There are: {', '.join(alike)}.")
+    return [Limit(metric, float(ms), "p99") for metric, ms in presets[text].p99_ms.items()]
 
 
 def _parse_limit(text: str) -> Limit:

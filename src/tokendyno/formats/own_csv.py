@@ -18,7 +18,7 @@ from tokendyno.formats.table import DETAILS, FORMULA_STARTS, Layout, Row, facts_
 from tokendyno.formats.table_header import NUMBERS, understand
 
 _IN_COLUMNS = (*COUNT_COLUMNS, *RATE_COLUMNS, *(f"{metric}_ms" for metric in METRICS))
-_DERIVED = ("levels", "peak", "best_goodput", "best_under_slo", "findings")
+_DERIVED = ("levels", "peak", "best_goodput", "best_under_slo", "max_load", "findings")
 
 
 class _Details(Struct):
@@ -72,7 +72,8 @@ def _piece(group: list[tuple[Row, _Details]]) -> Piece:
         for row, details in group
         for figures in [point_in(row)]
     )
-    workload = replace(sweep.workload, input_tokens=lengths.input_tokens, output_tokens=lengths.output_tokens)
+    output_tokens = lengths.output_tokens or (0 if sweep.workload.output_tokens == 0 else None)  # embeddings
+    workload = replace(sweep.workload, input_tokens=lengths.input_tokens, output_tokens=output_tokens)
     return Piece(
         replace(sweep, setup=sweep.setup | edited, workload=workload, points=points),
         [None] * len(points),

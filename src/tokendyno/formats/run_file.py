@@ -8,8 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from tokendyno.core.errors import InputError
-from tokendyno.core.quantities import Profile
-from tokendyno.core.results import Origin, Point, Workload
+from tokendyno.core.results import Load, Origin, Point, Workload
 from tokendyno.core.setup import Setup
 from tokendyno.core.slo import Slo
 
@@ -28,10 +27,13 @@ class StoredSweep(Struct, kw_only=True):
     workload: Workload
     stop_reason: str | None = None
     points: list[StoredPoint] = []
+    rows: int | None = None  # the different requests that its file has
+    rows_sent: int = 0  # the next point goes on from there
+    first_rate: float | None = None  # of a search
 
-    @property
-    def profile(self) -> Profile:
-        return Profile(self.workload.input_tokens or 0, self.workload.output_tokens or 0)
+    def point_at(self, load: Load, repeat: int) -> Point | None:
+        summaries = (stored.summary for stored in self.points)
+        return next((point for point in summaries if (point.load, point.repeat) == (load, repeat)), None)
 
 
 class Run(Struct, kw_only=True):
@@ -41,6 +43,7 @@ class Run(Struct, kw_only=True):
     started_at: str
     finished: bool = False
     resumes: int = 0
+    tokens_spent: int = 0
     origin: Origin
     settings: dict[str, Any]
     seed: int

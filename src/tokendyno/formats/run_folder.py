@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,7 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from tokendyno.core.errors import InputError, RunError
-from tokendyno.core.results import Point, Sweep
+from tokendyno.core.results import Point, Sweep, Workload
 from tokendyno.core.samples import Latencies, Sample
 from tokendyno.core.setup import merge_setup
 from tokendyno.formats.atomic import write_atomically
@@ -49,20 +50,23 @@ class RunFolder:
     def save(self, run: Run) -> None:
         self._write(RUN_FILE, lambda file: file.write(encode_run(run)))
 
-    def add_point(self, run: Run, sweep: StoredSweep, point: Point, samples: Sequence[Sample]) -> None:
+    def add_point(
+        self, run: Run, sweep: StoredSweep, point: Point, samples: Sequence[Sample], urls: Sequence[str]
+    ) -> None:
         """Takes the place of an earlier try at the same point. The requests go first, and run.json names them."""
         from tokendyno.formats.requests_file import write_requests
 
-        profile = sweep.profile
-        retry = f"-resume{run.resumes}" if run.resumes else ""
-        name = f"{profile}-c{point.concurrency}-r{point.repeat}{retry}.parquet"
-        self._write(name, lambda file: write_requests(file, profile, point, samples))
-        key = (point.concurrency, point.repeat)
-        others = [stored for stored in sweep.points if (stored.summary.concurrency, stored.summary.repeat) != key]
-        sweep.points = [*others, StoredPoint(name, point)]
+        stem = _file_stem(sweep.workload.name, point)
+        name = f"{stem}{f'-resume{run.resumes}' if run.resumes else ''}.parquet"
+        self._write(name, lambda file: write_requests(file, sweep.workload.name, point, samples, urls))
+        earlier_try = sweep.point_at(point.load, point.repeat)
+        sweep.points = [
+            *(stored for stored in sweep.points if stored.summary is not earlier_try),
+            StoredPoint(name, point),
+        ]
         self.save(run)
         # Also a file that a kill left behind between the two writes: `*.parquet` must hold each point once.
-        for earlier in self.path.glob(f"{profile}-c{point.concurrency}-r{point.repeat}[-.]*parquet"):
+        for earlier in self.path.glob(f"{stem}[-.]*parquet"):
             if earlier.name != name:
                 earlier.unlink()
 
@@ -73,6 +77,13 @@ class RunFolder:
             raise RunError(f"Cannot write {self.path / name}: {error.strerror or error}. Make room there.") from None
         with suppress(OSError):  # not every file system syncs folders
             os.fsync(self._descriptor)
+
+
+def _file_stem(workload: str, point: Point) -> str:
+    parts = [re.sub(r"[^A-Za-z0-9.]+", "_", workload).lstrip(".")[:100]]
+    parts += [f"c{point.concurrency}"] if point.concurrency else []
+    parts += [f"rate{point.rate!r}".removesuffix(".0")] if point.rate else []
+    return "-".join([*parts, f"r{point.repeat}"])
 
 
 def check_new_folder(path: Path) -> None:
@@ -105,7 +116,7 @@ def sweeps_of(run: Run, folder: Path) -> list[Sweep]:
             origin=run.origin,
             source=str(folder),
             setup=merge_setup(run.setup),
-            workload=sweep.workload,
+            workload=_with_observed_lengths(sweep),
             slo=run.slo,
             settings=run.settings | {"seed": run.seed},
             points=tuple(replace(p.summary, file=str(folder / Path(p.requests_file).name)) for p in sweep.points),
@@ -116,6 +127,16 @@ def sweeps_of(run: Run, folder: Path) -> list[Sweep]:
     ]
 
 
+def _with_observed_lengths(sweep: StoredSweep) -> Workload:
+    points = [stored.summary for stored in sweep.points]
+    if sweep.workload.lengths != "observed" or not (completed := sum(point.completed or 0 for point in points)):
+        return sweep.workload
+    inputs, outputs = (sum(getattr(p, f"{side}_tokens_total") or 0 for p in points) for side in ("input", "output"))
+    return replace(
+        sweep.workload, input_tokens=round(inputs / completed) or None, output_tokens=round(outputs / completed)
+    )
+
+
 def _notes_on(run: Run, sweep: StoredSweep) -> Iterator[str]:
     blind = any(stored.summary.completed and stored.summary.cached_tokens_total is None for stored in sweep.points)
     if blind and run.cache_may_be_warm:
@@ -123,6 +144,14 @@ def _notes_on(run: Run, sweep: StoredSweep) -> Iterator[str]:
             "The server reports no cached tokens, so it cannot be seen whether its prefix cache held these prompts "
             "from an earlier run with this --seed. Flush the cache, or leave out --seed."
         )
+    if sweep.rows and sweep.rows_sent > sweep.rows:
+        times = f"{sweep.rows_sent / sweep.rows:.1f}".removesuffix(".0")
+        yield (
+            f"{sweep.rows_sent:,} requests came from {sweep.rows:,} different ones, so each was sent {times} times. "
+            "A server that caches has then done less work than new ones would give it."
+        )
+    if limit := run.settings.get("max_tokens_total"):
+        yield f"The run used {run.tokens_spent:,} of the {limit:,} tokens that --max-tokens-total allows."
     if not run.finished:
         yield "The run has not finished. --resume continues it."
 

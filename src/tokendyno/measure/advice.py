@@ -26,7 +26,7 @@ _BY_REASON = {
     "HTTP 405": _ADDRESS,
     "HTTP 407": "Put the proxy's user and password in the proxy variable, or use --no-proxy.",
     "HTTP 413": "Use a shorter --profile, or raise the limit on request size.",
-    "HTTP 429": "The server limits this key's rate: wait, or lower --concurrency.",
+    "HTTP 429": "The server limits this key's rate: wait, or lower --concurrency or --rate.",
     "HTTP 503": "The server may still be loading: wait until it is ready.",
     Fault.TIMEOUT: "If the server is only slow, raise --timeout.",
     Fault.MALFORMED: "Check that the URL is that of an OpenAI-compatible server.",

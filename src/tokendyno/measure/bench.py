@@ -3,11 +3,13 @@
 import random
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from tokendyno._version import __version__
 from tokendyno.analysis.sweeps import analyse
@@ -17,12 +19,14 @@ from tokendyno.core.results import Results, Workload
 from tokendyno.formats.run_file import RUN_FILE, Run, StoredSweep, read_run
 from tokendyno.formats.run_folder import RunFolder, check_new_folder, sweeps_of
 from tokendyno.measure.discovery import SIMULATOR
-from tokendyno.measure.ladder import raise_open_file_limit
 from tokendyno.measure.point import timestamp
 from tokendyno.measure.preflight import prepared_target
-from tokendyno.measure.settings import parse_settings, resumed_settings
+from tokendyno.measure.settings import Settings, parse_settings, resumed_settings
+from tokendyno.measure.stages import given_stages
 from tokendyno.measure.sweeper import Sweeper
 from tokendyno.measure.target import Target
+from tokendyno.wire.budget import Budget
+from tokendyno.workload.source import Source
 
 _RUNS = Path("runs")
 
@@ -30,13 +34,13 @@ _RUNS = Path("runs")
 def start_run(options: Mapping[str, Any], out: Path | None, progress: Progress) -> Results:
     settings = parse_settings(options)
     check_new_folder(out or _RUNS / timestamp())
-    most_streams = raise_open_file_limit(settings.concurrency)
+    sources = _checked_sources(settings)
     # A fresh seed keeps a rerun out of the server's prefix cache.
     seed = random.SystemRandom().getrandbits(32) if settings.seed is None else settings.seed
-    with prepared_target(settings, seed, 0, progress) as target:
+    with prepared_target(settings, sources, seed, 0, Budget(settings.max_tokens_total), progress) as target:
         path = out or _unused_folder(target.dialect.model)
         with closing(RunFolder.create(path)) as folder:
-            return _measure(target, _new_run(target), folder, most_streams, progress)
+            return _measure(target, sources, _new_run(target, sources), folder, progress)
 
 
 def resume_run(options: Mapping[str, Any], path: Path | None, progress: Progress) -> Results:
@@ -48,9 +52,16 @@ def resume_run(options: Mapping[str, Any], path: Path | None, progress: Progress
         if run.finished and all(stored.summary.completed for sweep in run.sweeps for stored in sweep.points):
             progress.say(f"The run in {path} had already finished.")
             return _results(run, path)
-        most_streams = raise_open_file_limit(settings.concurrency)
+        sources, budget = _checked_sources(settings), Budget(settings.max_tokens_total, run.tokens_spent)
+        if any(s.workload.details.get("digest") != run.sweeps[0].workload.details.get("digest") for s in sources):
+            raise InputError(
+                "--resume: the file's rows have changed. Put it back, or start a new run with another --out."
+            )
+        if len(settings.urls) != run.setup.get("replicas", 1) and "replicas" not in settings.facts:
+            raise InputError("--resume: the run has another number of URLs. Give as many, or start a new run.")
         run.resumes += 1
-        with prepared_target(settings, run.seed, run.resumes, progress) as target:
+        run.settings["max_tokens_total"] = settings.max_tokens_total
+        with prepared_target(settings, sources, run.seed, run.resumes, budget, progress) as target:
             for name, now in target.setup.items():
                 if None not in (now, then := run.setup.get(name)) and now != then:
                     raise InputError(
@@ -58,16 +69,22 @@ def resume_run(options: Mapping[str, Any], path: Path | None, progress: Progress
                         "belong together. Start it as before, or begin a new run with another --out."
                     )
             run.notes = list(dict.fromkeys(run.notes + target.notes))
-            return _measure(target, run, folder, most_streams, progress)
+            return _measure(target, sources, run, folder, progress)
 
 
-def _measure(target: Target, run: Run, folder: RunFolder, most_streams: int, progress: Progress) -> Results:
+def _checked_sources(settings: Settings) -> list[Source]:
+    sources = settings.content.sources()
+    given_stages(settings, sources[0])  # which refuses a point that cannot be sent
+    return sources
+
+
+def _measure(target: Target, sources: Sequence[Source], run: Run, folder: RunFolder, progress: Progress) -> Results:
     resume = f"Finished points are saved. To go on: tokendyno bench --resume {shlex.quote(str(folder.path))}"
     try:
         folder.save(run)
         for line in (f"Saving to {folder.path}", *target.notes):
             progress.say(line)
-        Sweeper(target, run, folder, most_streams, progress).sweep_all()
+        Sweeper(target, sources, run, folder, progress).sweep_all()
     except KeyboardInterrupt:
         raise Interrupted(f"Interrupted. {resume}", _results(run, folder.path)) from None
     except RunError as error:
@@ -80,19 +97,24 @@ def _results(run: Run, path: Path) -> Results:
     return Results(tuple(map(analyse, sweeps_of(run, path))), str(path))
 
 
-def _new_run(target: Target) -> Run:
+def _workload(source: Source, target: Target) -> Workload:
     settings, counting = target.settings, target.counting
-    workloads = [
-        Workload(
-            input_tokens=profile.input_tokens,
-            output_tokens=profile.output_tokens,
-            endpoint=settings.endpoint,
-            template_tokens=counting.template_tokens,
-            shared_prefix_tokens=settings.shared_prefix,
-            tokenizer=counting.tokenizer.name if counting.tokenizer else "none",
-        )
-        for profile in settings.profiles
-    ]
+    return replace(
+        source.workload,
+        endpoint=settings.content.endpoint,
+        template_tokens=counting.template_tokens,
+        tokenizer=counting.tokenizer.name if counting.tokenizer else "none",
+        details=source.workload.details | settings.content.details | settings.pacing.details,
+    )
+
+
+def _rows(source: Source, settings: Settings) -> int | None:
+    """A trace gives only lengths, so its prompts are never sent twice."""
+    return max(1, source.rows // (settings.content.batch or 1)) if source.rows and not settings.content.trace else None
+
+
+def _new_run(target: Target, sources: Sequence[Source]) -> Run:
+    settings = target.settings
     return Run(
         tokendyno_version=__version__,
         started_at=timestamp(),
@@ -103,7 +125,7 @@ def _new_run(target: Target) -> Run:
         slo=settings.slo,
         setup=target.setup,
         notes=list(target.notes),
-        sweeps=[StoredSweep(workload=workload) for workload in workloads],
+        sweeps=[StoredSweep(workload=_workload(source, target), rows=_rows(source, settings)) for source in sources],
     )
 
 

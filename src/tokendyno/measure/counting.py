@@ -30,6 +30,11 @@ class Counting:
     def text_tokens_for(self, input_tokens: int) -> int:
         return max(1, round((input_tokens - (self.template_tokens or 0)) / self.tokens_a_word))
 
+    def estimate(self, text: str, ask_server: bool = False) -> int:
+        """Exact with a tokenizer. The server's is asked only where the count decides what is sent."""
+        counted = self._count(text) if ask_server or isinstance(self.tokenizer, Tokenizer) else None
+        return counted or max(1, len(text.split()), len(text.encode()) // _BYTES_A_TOKEN)
+
     def needs_second_count(self, written: int, counted: int) -> bool:
         """Without a tokenizer, one count cannot tell a long template from words of several tokens."""
         return not self.tokenizer and counted - written > _LONGEST_LIKELY_TEMPLATE
@@ -58,20 +63,20 @@ class Counting:
     def count_answers(self, samples: Sequence[Sample]) -> None:
         """Counts how many tokens arrived as text, and takes that for the output where the server gave no usage."""
         for sample in samples:
-            if sample.error:
+            if sample.error or sample.output_tokens == 0:
                 continue
             events = len(sample.token_ms)
             if sample.output_tokens and 2 * events > sample.output_tokens:
                 sample.text_tokens = min(events, sample.output_tokens)
                 continue
             text = (sample.reasoning or "") + (sample.answer or "")
-            counted, at_least = self._count(text), max(events, len(text.split()))
+            counted, at_least = self._count(text), max(events * sample.streamed, len(text.split()))
             if sample.output_tokens:
                 seen = max(at_least, len(text.encode()) // _BYTES_A_TOKEN if counted is None else counted)
                 sample.text_tokens = min(seen, sample.output_tokens)
             else:
                 sample.text_tokens = sample.output_tokens = counted or at_least
-                sample.tokens_from = "tokenizer" if counted else "estimate"
+                sample.tokens_from = "estimate" if counted is None or (text and not counted) else "tokenizer"
 
     def _count(self, text: str) -> int | None:
         with suppress(RunError):
@@ -84,6 +89,8 @@ def choose_counting(settings: Settings, server: Server, channel: SideChannel, no
     if (settings.tokenizer or "").lower() == "none":
         return Counting(None, Prompts(None))
     local = load_tokenizer(settings.tokenizer, _ASKED_PATIENCE_S) if settings.tokenizer else _guess_tokenizer(server)
+    if settings.content.audio:  # only transcriptions are counted
+        return Counting(local or ServerTokenizer.find(channel, server.model), Prompts(None))
     remote = ServerTokenizer.find(channel, server.model)
     if local:
         counting = Counting(local, Prompts(local.count, local.words()))
@@ -118,7 +125,7 @@ def _with_template(counting: Counting, remote: ServerTokenizer | None, settings:
     """Finds what the server adds to a prompt, without asking it to generate."""
     tokenizer, text = counting.tokenizer, counting.prompts.text(16, [0])
     assert tokenizer
-    if settings.endpoint == "chat":
+    if settings.content.endpoint == "chat":
         options = settings.extra_body.get("chat_template_kwargs")
         options = options if isinstance(options, dict) else {}
         rendered = tokenizer.render_chat(text, options)

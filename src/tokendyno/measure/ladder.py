@@ -7,14 +7,19 @@ from contextlib import suppress
 from tokendyno.analysis.curve import FAILURE_LIMIT, MARGIN
 from tokendyno.core.errors import InputError
 from tokendyno.core.results import Point
+from tokendyno.measure.pacing import Pacing
 
 HIGHEST_LEVEL = 1024
+MOST_STREAMS = 20_000  # where no level is given; there are about 28,000 ports to connect from
 _OTHER_FILES = 64
 
 
-def raise_open_file_limit(levels: Sequence[int] | None) -> int:
+def raise_open_file_limit(pacing: Pacing, replicas: int) -> int:
     """Returns how many streams the limit allows."""
-    wanted = max(levels or [HIGHEST_LEVEL]) + _OTHER_FILES
+    levels = pacing.concurrency
+    unbounded = pacing.find_max == "concurrency" or (pacing.open_loop and not levels)
+    # A stream may leave an idle connection at each replica.
+    wanted = (MOST_STREAMS if unbounded else max(levels or [HIGHEST_LEVEL])) * replicas + _OTHER_FILES
     soft, hard = (2**31 if limit < 0 else limit for limit in resource.getrlimit(resource.RLIMIT_NOFILE))
     # The process may already hold many files, in a notebook say, so ask for room to spare first.
     for limit in (min(hard, wanted + soft), min(hard, wanted)):
@@ -23,18 +28,18 @@ def raise_open_file_limit(levels: Sequence[int] | None) -> int:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (limit, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
                 soft = limit
                 break
-    if levels and soft < wanted:
+    if levels and soft < (wanted := max(levels) + _OTHER_FILES):
         raise InputError(
             f"Concurrency {max(levels):,} needs {wanted:,} open files, and this process may have {soft:,}. "
             "Raise the hard limit (ulimit -Hn), or lower --concurrency."
         )
-    return soft - _OTHER_FILES
+    return max(1, min(MOST_STREAMS, soft - _OTHER_FILES))
 
 
 def why_stop(points: Sequence[Point], requests: int | None, most_streams: int) -> str | None:
     """After these points, each at twice the level of the one before. None: go on."""
     last = points[-1]
-    level, throughputs = last.concurrency or 1, [point.output_tps or 0.0 for point in points]
+    level, throughputs = last.concurrency or 1, [point.throughput or 0.0 for point in points]
     if last.failed and last.failed_share > FAILURE_LIMIT:
         return f"{last.failed} of {(last.completed or 0) + last.failed} requests failed at {last.load}"
     best, flat = 0.0, 0

@@ -1,23 +1,29 @@
 """Measures one point: warm-up, the timed requests, and their figures."""
 
 from collections.abc import Callable
+from dataclasses import replace as changed
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from tokendyno.analysis.client_health import client_bound_reason
-from tokendyno.analysis.metrics import failures, latencies, summarise
+from tokendyno.analysis.metrics import failures, latencies, stats, summarise
 from tokendyno.analysis.objectives import judge
+from tokendyno.analysis.parts import parts_of
 from tokendyno.core.progress import Progress
-from tokendyno.core.quantities import Profile
 from tokendyno.core.results import Point
-from tokendyno.core.samples import Fault, Sample
+from tokendyno.core.samples import Fault, Sample, floats
+from tokendyno.measure.checks import ONE_REQUEST
 from tokendyno.measure.server_gauges import server_load
+from tokendyno.measure.stages import Stage
 from tokendyno.measure.target import Batch, Target
-from tokendyno.wire.closed_loop import Outcome, Tally
+from tokendyno.wire.loop import Outcome, Stop, Tally
 
 OUT_OF_TIME = "--max-time ran out"
+OUT_OF_TOKENS = "--max-tokens-total ran out"
 LOST_SERVER = "the server stopped answering"
+_ENDED_EARLY = {Stop.OUT_OF_TOKENS: OUT_OF_TOKENS, Stop.HOPELESS: "it had already missed the SLO"}
+_OPEN_LOOP_WARM_UP = 4  # requests a replica
 
 
 def timestamp() -> str:
@@ -25,53 +31,56 @@ def timestamp() -> str:
 
 
 def measure_point(
-    target: Target,
-    profile: Profile,
-    concurrency: int,
-    repeat: int,
-    resumes: int,
-    progress: Progress,
-    on_tick: Callable[[Tally, bool], None],
+    target: Target, batch: Batch, repeat: int, progress: Progress, on_tick: Callable[[Tally, bool], None]
 ) -> tuple[Point, list[Sample]]:
     """`on_tick` also hears whether this is the warm-up."""
     settings = target.settings
-    key = [concurrency, repeat, resumes]  # a resumed point must not send what its first try left in the cache
-    warmup = (concurrency if settings.warmup is None else settings.warmup) - target.checks_sent
-    target.checks_sent = 0  # the check was part of the first warm-up
-    if warmup > 0:
-        batch = Batch(profile, min(concurrency, warmup), warmup, key, warming_up=True)
-        for failure in failures(target.send(batch, lambda tally: on_tick(tally, True))[0].samples):
-            progress.say(f"In the warm-up: {failure}")
-
+    _warm_up(target, batch, progress, lambda tally: on_tick(tally, True))
     started_at = timestamp()
-    batch = Batch(profile, concurrency, settings.requests_at(concurrency), key, settings.duration_s)
     outcome, gauges = target.send(batch, lambda tally: on_tick(tally, False))
-    point = summarise(outcome.samples, concurrency)
-    bound = client_bound_reason(point, outcome.client, outcome.samples)
+    samples, steady = outcome.samples, not (settings.pacing.ramp or settings.content.trace)
+    point = summarise(samples, batch.stage.load, steady)
+    client = replace(outcome.client, send_lag_ms=stats(floats(outcome.send_lags_ms)) if point.open_loop else None)
+    bound = client_bound_reason(point, client, samples)
     point = replace(
         point,
         repeat=repeat,
         started_at=started_at,
-        client=outcome.client,
+        client=client,
         server=server_load(gauges),
         client_bound=bound is not None,
         client_bound_reason=bound,
         incomplete_reason=_incomplete_reason(outcome, point, target, batch),
+        ended_early=_ENDED_EARLY.get(outcome.stop) if outcome.stop else None,
+        parts=parts_of(samples, point.duration_s or 0, list(map(str, settings.urls)), over_time=not steady),
     )
     if point.completed:
-        target.profiles_answered.add(profile)
-    return judge(point, latencies(outcome.samples), settings.slo) if settings.slo else point, outcome.samples
+        target.answered.add(batch.source.workload.name)
+    return judge(point, latencies(samples), settings.slo) if settings.slo else point, samples
+
+
+def _warm_up(target: Target, batch: Batch, progress: Progress, on_tick: Callable[[Tally], None]) -> None:
+    streams, asked = batch.stage.load.concurrency or 0, target.settings.warmup
+    if batch.stage.arrivals_s is not None:
+        streams = min(filter(None, [streams, _OPEN_LOOP_WARM_UP * len(target.routes)]))
+    count = (streams if asked is None else asked) - target.checks_sent
+    target.checks_sent = 0  # the check was part of the first warm-up
+    if count > 0:
+        stage = Stage.closed(min(streams, count), count)
+        warm_up = changed(batch, source=batch.source.for_warm_up(), stage=stage, warming_up=True)
+        for failure in failures(target.send(warm_up, on_tick)[0].samples):
+            progress.say(f"In the warm-up: {failure}")
 
 
 def _incomplete_reason(outcome: Outcome, point: Point, target: Target, batch: Batch) -> str | None:
-    if outcome.out_of_time:
+    if outcome.stop == Stop.OUT_OF_TIME:
         return OUT_OF_TIME
-    if outcome.lost_server or (point.failed and not target.route.is_reachable()):
+    if outcome.stop == Stop.LOST_SERVER or (point.failed and not all(route.is_reachable() for route in target.routes)):
         return LOST_SERVER
-    if point.completed or batch.profile not in target.profiles_answered:
+    if point.completed or not point.failed or batch.source.workload.name not in target.answered:
         return None
     # Nothing succeeded. Was that this level's load, or is the engine gone behind its open port?
     if target.settings.warmup == 0:
         return LOST_SERVER if all(failure.reason == Fault.TIMEOUT for failure in point.errors) else None
-    lone = target.send(Batch(batch.profile, 1, 1, [*batch.key, 1], warming_up=True))[0].samples
+    lone = target.send(Batch(batch.source.for_warm_up(), ONE_REQUEST, [*batch.key, 1], warming_up=True))[0].samples
     return LOST_SERVER if lone and lone[0].error and lone[0].status != 429 else None

@@ -39,30 +39,42 @@ class Reading(NamedTuple):
     kv_use: float | None
 
 
-def find_gauges(channel: SideChannel) -> str | None:
-    paths = (channel.url.root_path + path for path in _PATHS)
-    return next((path for path in paths if channel.responsive and parse_reading(_fetch(channel, path))), None)
+class Gauges(NamedTuple):
+    channel: SideChannel
+    path: str
+
+
+def find_gauges(channels: Sequence[SideChannel]) -> list[Gauges]:
+    """Of every replica, or of none."""
+    found = []
+    for channel in channels:
+        paths = (channel.url.root_path + path for path in _PATHS)
+        if not (path := next((p for p in paths if channel.responsive and parse_reading(_fetch(channel, p))), None)):
+            return []
+        found.append(Gauges(channel, path))
+    return found
 
 
 @contextmanager
-def watching(channel: SideChannel, path: str | None) -> Iterator[list[bytes]]:
+def watching(gauges: Gauges) -> Iterator[list[bytes]]:
     fetched: list[bytes] = []
     stopped = threading.Event()
 
-    def watch(path: str) -> None:
+    def watch() -> None:
         while not stopped.wait(_INTERVAL_S):
-            fetched.append(_fetch(channel, path))
+            fetched.append(_fetch(*gauges))
 
-    if path:
-        threading.Thread(target=watch, args=[path], daemon=True).start()
+    threading.Thread(target=watch, daemon=True).start()
     try:
         yield fetched
     finally:
         stopped.set()
 
 
-def server_load(fetched: Sequence[bytes]) -> ServerLoad | None:
-    readings = [reading for text in list(fetched) if (reading := parse_reading(text))]
+def server_load(fetched: Sequence[Sequence[bytes]]) -> ServerLoad | None:
+    """From each replica's readings."""
+    moments = ([parse_reading(text) for text in texts] for texts in zip(*map(list, fetched), strict=False))
+    readings = [_joined(list(filter(None, moment))) for moment in moments if all(moment)]
     if not readings:
         return None
     queued = [reading for reading in readings if reading.waiting >= 1]
@@ -75,6 +87,11 @@ def server_load(fetched: Sequence[bytes]) -> ServerLoad | None:
         running_at_max_share=fmean(reading.running >= 0.98 * running_max for reading in queued) if queued else None,
         kv_use_max=max((reading.kv_use for reading in queued if reading.kv_use is not None), default=None),
     )
+
+
+def _joined(readings: Sequence[Reading]) -> Reading:
+    kv_use = max((reading.kv_use for reading in readings if reading.kv_use is not None), default=None)
+    return Reading(sum(each.running for each in readings), sum(each.waiting for each in readings), kv_use)
 
 
 def parse_reading(text: bytes) -> Reading | None:

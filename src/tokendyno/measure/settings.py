@@ -10,42 +10,39 @@ import msgspec
 
 from tokendyno.core.errors import InputError
 from tokendyno.core.flags import flag_of
-from tokendyno.core.quantities import Profile, parse_profile, parse_seconds, split_list
 from tokendyno.core.secrets import HIDDEN, hide_secret_fields
 from tokendyno.core.setup import Setup, parse_facts
 from tokendyno.core.slo import Slo, optional_slo
-from tokendyno.wire.route import ENDPOINT_PATHS, Url, parse_url
+from tokendyno.measure.content import Content, parse_content
+from tokendyno.measure.options import Options
+from tokendyno.measure.pacing import Pacing, parse_pacing
+from tokendyno.wire.route import Url, parse_url
 
-_DEFAULTS: dict[str, Any] = {
-    "profile": "1k1k",
-    "repeats": 1,
-    "timeout": 300,
-    "shared_prefix": 0,
-}
+_TIMEOUT_S = 300.0
 _FIELDS_SET_BY_US = ("model", "messages", "prompt", "stream", "n", "max_tokens", "max_completion_tokens")
 _HEADERS_SET_BY_US = ("content-length", "transfer-encoding", "accept-encoding")
-# These do not change what is measured, so they may differ when a run is resumed.
-_FREE_ON_RESUME = ("url", "timeout", "max_time", "headers", "ca_cert", "insecure", "no_proxy")
+# These do not change what is measured, so they may differ when a run is resumed. A file is known by its content.
+_FREE_ON_RESUME = (
+    *("url", "timeout", "max_time", "max_tokens_total", "headers", "ca_cert", "insecure", "no_proxy"),
+    *("dataset", "trace", "audio"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    url: Url
+    urls: list[Url]  # replicas of one deployment
+    balance: str | None
     model: str | None
-    endpoint: str
-    profiles: list[Profile]
-    concurrency: list[int] | None
-    requests: int | None
-    min_requests: int | None
-    duration_s: float | None
+    content: Content
+    pacing: Pacing
     warmup: int | None
     repeats: int
     slo: Slo | None
     tokenizer: str | None
     timeout_s: float
     max_time_s: float | None
+    max_tokens_total: int | None
     seed: int | None
-    shared_prefix: int
     facts: Setup
     ca_cert: str | None
     insecure: bool
@@ -55,13 +52,9 @@ class Settings:
     headers: dict[str, str] = field(repr=False)
     extra_body: dict[str, Any] = field(repr=False)
 
-    def requests_at(self, concurrency: int) -> int | None:
-        """None where only the duration ends the point."""
-        return self.requests or (None if self.duration_s else max(self.min_requests or 8, 3 * concurrency))
-
     @property
     def secrets(self) -> list[str]:
-        found = [self.api_key or "", *self.url.secrets]
+        found = [self.api_key or "", *(secret for url in self.urls for secret in url.secrets)]
         found += [part for value in self.headers.values() for part in (value, value.rpartition(" ")[2])]
         hide_secret_fields(self.extra_body, found)
         return found
@@ -69,14 +62,11 @@ class Settings:
     def stored(self) -> dict[str, Any]:
         """The options that give these settings again, without secrets. Any header may be one."""
         return {
-            "url": str(self.url),
+            "url": list(map(str, self.urls)) if self.urls[1:] else str(self.urls[0]),
+            "balance": self.balance,
             "model": self.model,
-            "endpoint": self.endpoint,
-            "profile": [str(profile) for profile in self.profiles],
-            "concurrency": self.concurrency,
-            "requests": self.requests,
-            "min_requests": self.min_requests,
-            "duration": self.duration_s,
+            **self.content.stored(),
+            **self.pacing.stored(),
             "warmup": self.warmup,
             "repeats": self.repeats,
             "slo": self.slo and str(self.slo),
@@ -84,8 +74,8 @@ class Settings:
             "tokenizer": self.tokenizer,
             "timeout": self.timeout_s,
             "max_time": self.max_time_s,
+            "max_tokens_total": self.max_tokens_total,
             "seed": self.seed,
-            "shared_prefix": self.shared_prefix,
             "facts": self.facts,
             "headers": dict.fromkeys(self.headers, HIDDEN),
             "extra_body": hide_secret_fields(self.extra_body, []),
@@ -96,108 +86,63 @@ class Settings:
         }
 
 
-def parse_settings(options: Mapping[str, Any]) -> Settings:
-    """An option that is None was not given."""
-    given = _DEFAULTS | _given(options)
-    if "url" not in given:
-        raise InputError("Give the server's URL, as in: tokendyno bench http://localhost:8000")
-    url = parse_url(given["url"])
-    if _whole(given, "workers", 1) not in (None, 1):
+def parse_settings(arguments: Mapping[str, Any]) -> Settings:
+    options = Options(arguments)
+    given, urls = options.given, _urls(options.given.get("url"))
+    if options.whole("workers") not in (None, 1):
         raise InputError("--workers: only 1 is supported. A point that it cannot carry is marked client_bound.")
     settings = Settings(
-        url=url,
+        urls=urls,
+        balance=options.choice("balance", ("round-robin", "least-busy")),
         model=given.get("model"),
-        endpoint=_endpoint(given.get("endpoint") or url.endpoint or "chat"),
-        profiles=_distinct([parse_profile(text) for text in split_list(given["profile"])], "--profile"),
-        concurrency=_levels(given["concurrency"]) if "concurrency" in given else None,
-        requests=_whole(given, "requests", 1),
-        min_requests=_whole(given, "min_requests", 1),
-        duration_s=_seconds(given, "duration"),
-        warmup=_whole(given, "warmup", 0),
-        repeats=_whole(given, "repeats", 1) or 1,
+        content=parse_content(options, urls[0].endpoint),
+        pacing=parse_pacing(options),
+        warmup=options.whole("warmup", 0),
+        repeats=options.whole("repeats") or (2 if options.has("find_max") else 1),
         slo=optional_slo(given.get("slo"), given.get("attainment")),
-        tokenizer=os.fspath(given["tokenizer"]) if "tokenizer" in given else None,
-        timeout_s=parse_seconds(given["timeout"], "--timeout"),
-        max_time_s=_seconds(given, "max_time"),
-        seed=_whole(given, "seed", 0),
-        shared_prefix=_whole(given, "shared_prefix", 0) or 0,
+        tokenizer=options.path("tokenizer"),
+        timeout_s=options.seconds("timeout") or _TIMEOUT_S,
+        max_time_s=options.seconds("max_time"),
+        max_tokens_total=options.whole("max_tokens_total"),
+        seed=options.whole("seed", 0),
         facts=parse_facts(given.get("facts", ())),
-        ca_cert=os.fspath(given["ca_cert"]) if "ca_cert" in given else None,
-        insecure=bool(given.get("insecure")),
-        no_proxy=bool(given.get("no_proxy")),
-        save_text=bool(given.get("save_text")),
+        ca_cert=options.path("ca_cert"),
+        insecure=options.has("insecure"),
+        no_proxy=options.has("no_proxy"),
+        save_text=options.has("save_text"),
         api_key=_printable(given.get("api_key", os.environ.get("OPENAI_API_KEY", "")), "The API key") or None,
         headers=_headers(given.get("headers", ())),
         extra_body=_extra_body(given.get("extra_body", {})),
     )
-    _check_together(settings)
+    limits = settings.slo.limits if settings.slo and not settings.content.streamed else ()
+    if unseen := next((limit for limit in limits if limit.metric != "e2e"), None):
+        raise InputError(f"--slo: replies that are not streamed have no {unseen.metric}. Limit e2e, as in 'e2e<2s'.")
     return settings
 
 
-def resumed_settings(stored: Mapping[str, Any], options: Mapping[str, Any]) -> Settings:
+def resumed_settings(stored: Mapping[str, Any], arguments: Mapping[str, Any]) -> Settings:
     """Options that are not given again come from the run. Those that are must agree with it."""
-    merged = {**stored, "max_time": None} | _given(options)
+    merged = {**stored, "max_time": None} | Options(arguments).given
     for name, value in merged.items():
         if HIDDEN in str(value):
             raise InputError(f"--resume: give {flag_of(name)} again. It may hold a secret, so it was not stored.")
     settings = parse_settings(merged)
     for name, value in settings.stored().items():
-        if name not in _FREE_ON_RESUME and value != stored.get(name, value):
-            raise InputError(
-                f"--resume: the run has {flag_of(name)} {stored[name]}, not {value}. Leave the flag out, "
-                "or start a new run with another --out."
-            )
+        if name not in _FREE_ON_RESUME and value != (then := stored.get(name)):
+            had = f"no {flag_of(name)}" if then is None else f"{flag_of(name)} {then}, not {value}"
+            raise InputError(f"--resume: the run has {had}. Leave the flag out, or start a new run with another --out.")
     return settings
 
 
-def _given(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def _check_together(settings: Settings) -> None:
-    if settings.min_requests and (settings.requests or settings.duration_s):
-        raise InputError("--min-requests raises the default count, so it goes with neither --requests nor --duration.")
-    highest = max(settings.concurrency or [1])
-    if settings.requests and settings.requests < highest:
-        raise InputError(
-            f"--requests {settings.requests} cannot keep {highest} streams busy. Give {highest} or more, "
-            "or leave it out for three a stream."
-        )
-    if settings.shared_prefix >= (shortest := min(settings.profiles)).input_tokens:
-        raise InputError(f"--shared-prefix is part of the input, so it must be shorter than that of {shortest}.")
-
-
-def _whole_number(value: object, flag: str, least: int) -> int:
-    if not re.fullmatch(r"[0-9]{1,18}", str(value)) or int(str(value)) < least:
-        raise InputError(f"{flag}: '{value}' is not a whole number of {least} or more.")
-    return int(str(value))
-
-
-def _whole(given: Mapping[str, Any], name: str, least: int) -> int | None:
-    return _whole_number(given[name], flag_of(name), least) if name in given else None
-
-
-def _seconds(given: Mapping[str, Any], name: str) -> float | None:
-    return parse_seconds(given[name], flag_of(name)) if name in given else None
-
-
-def _levels(values: Any) -> list[int]:
-    return _distinct([_whole_number(text, "--concurrency", 1) for text in split_list(values)], "--concurrency")
-
-
-def _distinct(values: list[Any], flag: str) -> list[Any]:
-    if not values:
-        raise InputError(f"{flag} is empty. Give a value, or leave the flag out.")
-    if twice := next((value for value in values if values.count(value) > 1), None):
-        raise InputError(f"{flag} has {twice} twice. To measure it again, use --repeats.")
-    return values
-
-
-def _endpoint(text: str) -> str:
-    for name, path in ENDPOINT_PATHS.items():
-        if text == name or f"/{text.strip('/')}".endswith(path):
-            return name
-    raise InputError(f"--endpoint: '{text}' is neither chat nor completions.")
+def _urls(given: str | Iterable[str] | None) -> list[Url]:
+    texts = [given] if isinstance(given, str) else list(given or ())
+    # Only before a scheme, since a password or a query may hold a comma.
+    urls = [parse_url(part) for text in texts for part in re.split(r",\s*(?=https?://)", text)]
+    if not urls:
+        raise InputError("Give the server's URL, as in: tokendyno bench http://localhost:8000")
+    if twice := next((url for url in urls if list(map(str, urls)).count(str(url)) > 1), None):
+        raise InputError(f"The URL {twice} is given twice. Give each replica once.")
+    return urls
 
 
 def _printable(value: str, what: str) -> str:

@@ -1,37 +1,45 @@
 """Requests, built and serialised ahead of the timed loop."""
 
-import itertools
 import queue
+import sys
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from tokendyno.core.samples import Request
 
 _MOST_BYTES_AHEAD = 64 << 20
-_MOST_REQUESTS_AHEAD = 4096
-_LEAST_REQUESTS_AHEAD = 256
+_BYTES_BESIDE_PAYLOAD = 200
+_LONGEST_HEAD_START_S = 12  # the GPUs stand idle meanwhile
+_AHEAD_WITHOUT_END = 256
+_SWITCH_INTERVAL_S = 0.0002  # Python's 5 ms would let the builder hold up a send for as long
 
 
 @contextmanager
-def supply(build: Callable[[int], Request], count: int | None, concurrency: int) -> Iterator[Iterator[Request]]:
+def supply(requests: Iterator[Request], endless: bool, streams: int, turns: int = 1) -> Iterator[Iterator[Request]]:
     """Where they are too many to hold, or have no end, a thread builds one more for each that is taken."""
-    indexes = iter(range(count)) if count else itertools.count()
-    wanted = max(3 * concurrency, _MOST_REQUESTS_AHEAD if count else _LEAST_REQUESTS_AHEAD)
     ready: queue.Queue[Request | Exception | None] = queue.Queue()
-    size = 0
-    for index in indexes:
-        ready.put(request := build(index))
-        size += len(request.payload)
-        if index + 1 >= wanted or (size > _MOST_BYTES_AHEAD and index + 1 >= concurrency):
+    size, until_s, ahead = 0, time.monotonic() + _LONGEST_HEAD_START_S, []
+    for request in requests:
+        ahead.append(request)
+        size += turns * len(request.payload) + _BYTES_BESIDE_PAYLOAD
+        enough = size > _MOST_BYTES_AHEAD or (endless and len(ahead) >= max(3 * streams, _AHEAD_WITHOUT_END))
+        if (enough and len(ahead) >= streams) or time.monotonic() > until_s:
             break
-    ready.maxsize = ready.qsize() + 1
+    else:
+        ahead.reverse()
+        yield (ahead.pop() for _ in range(len(ahead)))  # which frees each as it goes
+        return
+    ready.queue.extend(ahead)
+    ready.maxsize = max(len(ahead), streams) + 1
+    ahead.clear()
     stopped = threading.Event()
 
     def produce() -> None:
         try:
-            for index in indexes:
-                ready.put(build(index))
+            for request in requests:
+                ready.put(request)
                 if stopped.is_set():
                     return
             ready.put(None)
@@ -44,10 +52,13 @@ def supply(build: Callable[[int], Request], count: int | None, concurrency: int)
                 raise item
             yield item
 
+    interval_s = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
     threading.Thread(target=produce, daemon=True).start()
     try:
         yield take()
     finally:
+        sys.setswitchinterval(interval_s)
         stopped.set()
         with suppress(queue.Empty):  # which also frees a producer that waits for room
             while True:

@@ -1,139 +1,151 @@
-"""Takes a run through its profiles, repeats and levels, and saves each point as it ends."""
+"""Takes a run through its workloads, repeats and levels, and saves each point as it ends."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from tokendyno.core.errors import RunError
 from tokendyno.core.progress import Progress, Status
-from tokendyno.core.quantities import Profile, format_number, format_seconds
-from tokendyno.core.results import Point
+from tokendyno.core.quantities import format_number, format_seconds
+from tokendyno.core.results import Load, Point
 from tokendyno.formats.run_file import Run, StoredSweep
 from tokendyno.formats.run_folder import RunFolder
 from tokendyno.measure.advice import advice
-from tokendyno.measure.ladder import why_stop
-from tokendyno.measure.pace import Pace
-from tokendyno.measure.point import LOST_SERVER, OUT_OF_TIME, measure_point
-from tokendyno.measure.target import Target
-from tokendyno.wire.closed_loop import Tally
+from tokendyno.measure.itinerary import Itinerary
+from tokendyno.measure.pace import Pace, Work
+from tokendyno.measure.point import LOST_SERVER, OUT_OF_TIME, OUT_OF_TOKENS, measure_point
+from tokendyno.measure.stages import Stage
+from tokendyno.measure.target import Batch, Target
+from tokendyno.wire.loop import Tally
+from tokendyno.workload.source import Source
 
 
-class _OutOfTime(Exception):
-    pass
+class _RanOut(Exception):
+    """Of time or of tokens, as its text says."""
 
 
 class Sweeper:
-    def __init__(self, target: Target, run: Run, folder: RunFolder, most_streams: int, progress: Progress) -> None:
+    def __init__(
+        self, target: Target, sources: Sequence[Source], run: Run, folder: RunFolder, progress: Progress
+    ) -> None:
         self._target, self._settings = target, target.settings
         self._run, self._folder = run, folder
-        self._most_streams = most_streams
+        self._itineraries = [Itinerary(target, *pair) for pair in zip(sources, run.sweeps, strict=True)]
         self._progress = progress
-        self._pace = Pace(self._settings)
+        self._pace = Pace()
 
     def sweep_all(self) -> None:
-        """Raises RunError if the server is lost, or if a profile had no success."""
+        """Raises RunError if the server is lost, or if a workload had no success."""
         problems = []
         try:
-            for sweep in self._run.sweeps:
-                sweep.stop_reason = None
-                problems += self._sweep(sweep)
+            for itinerary in self._itineraries:
+                itinerary.sweep.stop_reason = None
+                problems += self._sweep(itinerary)
             self._run.finished = not problems
-        except _OutOfTime:
-            for unfinished in self._run.sweeps[self._run.sweeps.index(sweep) :]:
-                unfinished.stop_reason = OUT_OF_TIME
+        except _RanOut as reason:
+            for unfinished in self._itineraries[self._itineraries.index(itinerary) :]:
+                unfinished.sweep.stop_reason = str(reason)
             if not any(stored.summary.completed for stored in self._run.sweeps[0].points):
-                problems.append("--max-time ran out before any request had finished. Allow more time.")
+                problems.append(f"{reason} before any request had finished. Allow more.")
         finally:
+            self._run.tokens_spent = self._target.budget.spent
             self._folder.save(self._run)
         if problems:
             raise RunError(" ".join(problems))
 
-    def _sweep(self, sweep: StoredSweep) -> list[str]:
-        for repeat in range(1, self._settings.repeats + 1):
-            for concurrency in self._levels(sweep, repeat):
-                point = _finished(sweep, concurrency, repeat) or self._measure(sweep, concurrency, repeat)
-                if point.errors and not any(stored.summary.completed for stored in sweep.points):
-                    sweep.stop_reason, commonest = "every request failed", point.errors[0]
-                    return [
-                        f"Every request of {sweep.profile} failed: {'; '.join(map(str, point.errors))}. "
-                        + advice(commonest.reason, commonest.message)
-                    ]
+    def _sweep(self, itinerary: Itinerary) -> list[str]:
+        sweep = itinerary.sweep
+        for stage, repeat in itinerary:
+            point = _finished(sweep, stage.load, repeat) or self._measure(itinerary, stage, repeat)
+            if point.errors and not any(stored.summary.completed for stored in sweep.points):
+                sweep.stop_reason, commonest = "every request failed", point.errors[0]
+                return [
+                    f"Every request of {sweep.workload.name} failed: {'; '.join(map(str, point.errors))}. "
+                    + advice(commonest.reason, commonest.message)
+                ]
         return []
 
-    def _levels(self, sweep: StoredSweep, repeat: int) -> Iterator[int]:
-        """Each repeat is a whole pass over the levels of the first, so that drift shows in the intervals."""
-        if self._settings.concurrency or repeat > 1:
-            yield from self._settings.concurrency or sorted(_first_pass(sweep))
-            return
-        concurrency = 1
-        while not sweep.stop_reason:
-            yield concurrency
-            so_far = [point for level, point in sorted(_first_pass(sweep).items()) if level <= concurrency]
-            sweep.stop_reason = why_stop(so_far, self._settings.requests, self._most_streams)
-            concurrency *= 2
-
-    def _measure(self, sweep: StoredSweep, concurrency: int, repeat: int) -> Point:
-        profile, deadline_s, repeats = sweep.profile, self._target.deadline_s, self._settings.repeats
-        at = (profile, concurrency)
-        if deadline_s and time.monotonic() + self._pace.seconds_for([at]) > deadline_s:
-            raise _OutOfTime
-        label = f"{profile} at {concurrency}" + (f", repeat {repeat}/{repeats}" if repeats > 1 else "")
-        later = self._points_after(sweep, concurrency, repeat)
+    def _measure(self, itinerary: Itinerary, stage: Stage, repeat: int) -> Point:
+        sweep, deadline_s, work = itinerary.sweep, self._target.deadline_s, self._work(itinerary, stage)
+        # A first point is begun in any case: what it gives until it is cut is better than nothing.
+        if (
+            deadline_s
+            and time.monotonic() + self._pace.seconds_for([work] if self._run.sweeps[0].points else []) > deadline_s
+        ):
+            raise _RanOut(OUT_OF_TIME)
+        label, later = self._label(sweep, stage, repeat), self._points_after(itinerary, stage, repeat)
 
         def on_tick(tally: Tally, warming_up: bool) -> None:
             if warming_up:
                 self._progress.update(Status(label=f"{label}, warm-up", completed=tally.completed, failed=tally.failed))
             else:
-                self._progress.update(self._pace.status(label, at, tally, later))
+                self._progress.update(self._pace.status(label, work, tally, later))
 
-        point, samples = measure_point(self._target, *at, repeat, self._run.resumes, self._progress, on_tick)
+        batch = self._batch(itinerary, stage, repeat)
+        point, samples = measure_point(self._target, batch, repeat, self._progress, on_tick)
         if samples:
-            self._folder.add_point(self._run, sweep, point, samples)
-            self._pace.learn(profile, concurrency, point.duration_s or 0)
+            sweep.rows_sent += sum((sample.tags.turn or 1) == 1 for sample in samples)
+            self._run.tokens_spent = self._target.budget.spent
+            self._folder.add_point(self._run, sweep, point, samples, list(map(str, self._settings.urls)))
+            self._pace.learn(work, point.duration_s or 0)
             self._progress.say(f"{label}: {_outline(point)}{self._time_left(later)}")
         if point.incomplete_reason == LOST_SERVER:
-            sweep.stop_reason = f"{LOST_SERVER} at concurrency {concurrency}"
-            cause = "; ".join(map(str, point.errors))
-            raise RunError(f"{label}: {LOST_SERVER}, with {cause}. Read its log, and start it again.")
-        if point.incomplete_reason:
-            raise _OutOfTime
+            sweep.stop_reason = f"{LOST_SERVER} at {stage.load}"
+            raise RunError(f"{label}: {self._loss(point)}. Read its log, and start it again.")
+        if point.incomplete_reason or point.ended_early == OUT_OF_TOKENS:
+            raise _RanOut(point.incomplete_reason or OUT_OF_TOKENS)
         return point
 
-    def _points_after(self, current: StoredSweep, concurrency: int, repeat: int) -> list[tuple[Profile, int]]:
-        """While doubling, the sweep is taken to end at this level."""
-        reached = max([concurrency, *_first_pass(current)])
-        levels = self._settings.concurrency or [2**power for power in range(reached.bit_length())]
+    def _batch(self, itinerary: Itinerary, stage: Stage, repeat: int) -> Batch:
+        cap, rate = stage.load
+        # A resumed point must not send what its first try left in the cache.
+        key = [cap or 0, repeat, self._run.resumes, *([round(rate * 1e9)] if rate else [])]
+        pattern = 1 if self._settings.pacing.find_max else repeat  # a search needs levels that differ in load alone
+        return Batch(itinerary.source, stage, key, pattern, itinerary.sweep.rows_sent)
+
+    def _work(self, itinerary: Itinerary, stage: Stage) -> Work:
+        return Work(stage, itinerary.sweep.workload.output_tokens, self._settings.content.turns or 1)
+
+    def _label(self, sweep: StoredSweep, stage: Stage, repeat: int) -> str:
+        repeats, label = self._settings.repeats, f"{sweep.workload.name} at {stage.load.short}"
+        if self._settings.pacing.find_max:
+            return label + (", again" if repeat > 1 else "")
+        return label + (f", repeat {repeat}/{repeats}" if repeats > 1 else "")
+
+    def _loss(self, point: Point) -> str:
+        lost = [str(route.url) for route in self._target.routes if self._target.routes[1:] and not route.is_reachable()]
+        where = f" at {', '.join(lost)}" if lost else ""
+        return f"{LOST_SERVER}{where}, with {'; '.join(map(str, point.errors))}"
+
+    def _points_after(self, current: Itinerary, stage: Stage, repeat: int) -> list[Work]:
+        reached = max(each.concurrency or 1 for each in [stage.load, *(p.summary.load for p in current.sweep.points)])
         return [
-            (sweep.profile, level)
-            for sweep in self._run.sweeps[self._run.sweeps.index(current) :]
-            for turn in range(1, self._settings.repeats + 1)
-            for level in levels
-            if not _finished(sweep, level, turn) and (sweep, level, turn) != (current, concurrency, repeat)
+            self._work(itinerary, other)
+            for itinerary in self._itineraries[self._itineraries.index(current) :]
+            for other, turn in itinerary.foreseen(reached)
+            if not _finished(itinerary.sweep, other.load, turn) and (itinerary, other, turn) != (current, stage, repeat)
         ]
 
-    def _time_left(self, later: list[tuple[Profile, int]]) -> str:
+    def _time_left(self, later: list[Work]) -> str:
         seconds = self._pace.seconds_for(later)
         return f"; about {format_seconds(round(seconds))} or more left" if seconds >= 1 else ""
 
 
-def _first_pass(sweep: StoredSweep) -> dict[int, Point]:
-    return {stored.summary.concurrency or 0: stored.summary for stored in sweep.points if stored.summary.repeat == 1}
-
-
-def _finished(sweep: StoredSweep, concurrency: int, repeat: int) -> Point | None:
-    for stored in sweep.points:
-        point = stored.summary
-        if (point.concurrency, point.repeat) == (concurrency, repeat):
-            return point if point.completed and not point.incomplete_reason else None
-    return None
+def _finished(sweep: StoredSweep, load: Load, repeat: int) -> Point | None:
+    point = sweep.point_at(load, repeat)
+    cut = point and (point.incomplete_reason or point.ended_early == OUT_OF_TOKENS)
+    return point if point and point.completed and not cut else None
 
 
 def _outline(point: Point) -> str:
-    parts = [f"{format_number(point.output_tps or 0)} tok/s"]
+    parts = [f"{format_number(point.throughput or 0)} {'input ' * (point.output_tps != point.throughput)}tok/s"]
     parts += [
         f"{metric.upper()} {format_number(mean)} ms"
-        for metric in ("ttft", "tpot")
+        for metric in (("ttft", "tpot") if point.ttft_ms.mean else ("e2e",))
         if (mean := point.latency(metric).mean) is not None
     ]
     parts += [f"{point.failed} failed"] if point.failed else []
     parts += ["client-bound"] if point.client_bound else []
-    return f"{', '.join(parts)} in {format_seconds(point.duration_s or 0)}"
+    verdict = "" if point.slo_met is None else "; SLO met" if point.slo_met else "; SLO missed"
+    return f"{', '.join(parts)} in {format_seconds(point.duration_s or 0)}{verdict}" + ", ended early" * bool(
+        point.ended_early
+    )

@@ -1,35 +1,50 @@
-"""A server that is ready to be measured, and the sending of one batch of requests to it."""
+"""A deployment that is ready to be measured, and the sending of one batch of requests to it."""
 
+import itertools
+import math
+import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from tokendyno.core.quantities import Profile
+from tokendyno.analysis.objectives import Misses
 from tokendyno.core.samples import Fault, Request
 from tokendyno.core.secrets import scrub
 from tokendyno.core.setup import Setup
 from tokendyno.measure.counting import Counting
-from tokendyno.measure.server_gauges import watching
+from tokendyno.measure.requests import Place, Serialiser
+from tokendyno.measure.server_gauges import Gauges, watching
 from tokendyno.measure.settings import Settings
 from tokendyno.measure.side_channel import SideChannel
+from tokendyno.measure.stages import Stage
 from tokendyno.measure.supply import supply
-from tokendyno.wire.closed_loop import Load, Outcome, Tally, run_closed_loop
+from tokendyno.wire.budget import Budget
+from tokendyno.wire.closed_loop import ClosedLoop
 from tokendyno.wire.dialects import Dialect
+from tokendyno.wire.loop import Loop, Outcome, Rules, Tally
+from tokendyno.wire.open_loop import OpenLoop
 from tokendyno.wire.route import Route
+from tokendyno.wire.streams import Replica
+from tokendyno.workload.arrivals import ramp_arrivals, steady_arrivals
+from tokendyno.workload.source import Draw, Source
 
 WARMUP_TOKENS = 16
 _LONGEST_MESSAGE = 400
+_OPEN_AHEAD_S, _MOST_OPENED_AHEAD = 0.2, 512  # idle connections hold a thread each in some servers
 
 
 @dataclass(frozen=True)
 class Batch:
-    profile: Profile
-    concurrency: int
-    requests: int | None
+    source: Source
+    stage: Stage
     key: Sequence[int]  # with the seed and a request's index, it decides the prompt
-    duration_s: float | None = None
+    pattern: int = 0  # decides the lengths and the arrivals
+    skip_rows: int = 0
     warming_up: bool = False
-    hang_up_after_s: float | None = None  # only to see whether a request of the full length is accepted
+    full_length: bool = False  # of the answers, in a warm-up too
+    hang_up_after_s: float | None = None  # only to see whether a request is accepted
+    replica: int | None = None  # or all
 
 
 @dataclass(kw_only=True)
@@ -37,33 +52,35 @@ class Target:
     settings: Settings
     seed: int
     deadline_s: float | None
-    route: Route
-    channel: SideChannel
+    budget: Budget
+    most_streams: int
+    routes: list[Route]
+    channel: SideChannel  # of the first replica
+    gauges: list[Gauges]
     engine: str | None  # as the server says, whatever --set calls it
     setup: Setup
     dialect: Dialect
     counting: Counting
-    gauges_path: str | None
     notes: list[str]
     checks_sent: int = 0
-    profiles_answered: set[Profile] = field(default_factory=set)
+    answered: set[str] = field(default_factory=set)  # workloads, by name
 
-    def send(self, batch: Batch, on_tick: Callable[[Tally], None] = lambda _: None) -> tuple[Outcome, list[bytes]]:
-        """The samples, with tokens counted and secrets gone, and the server's gauges meanwhile."""
-        settings = self.settings
-        load = Load(
-            concurrency=batch.concurrency,
-            timeout_s=settings.timeout_s,
-            duration_s=batch.duration_s,
-            deadline_s=time.monotonic() + batch.hang_up_after_s if batch.hang_up_after_s else self.deadline_s,
-            starts_thinking=self.counting.starts_thinking,
-            keep_text=settings.save_text,
-        )
-        with (
-            supply(self._builder(batch), batch.requests, batch.concurrency) as requests,
-            watching(self.channel, None if batch.warming_up else self.gauges_path) as gauges,
-        ):
-            outcome = run_closed_loop(self.route, requests, load, on_tick)
+    def send(
+        self, batch: Batch, on_tick: Callable[[Tally], None] = lambda _: None
+    ) -> tuple[Outcome, list[list[bytes]]]:
+        """The samples, with tokens counted and secrets gone, and each replica's gauges meanwhile."""
+        settings, stage = self.settings, batch.stage
+        streams = stage.load.concurrency or 1
+        if stage.arrivals_s is not None:
+            expected = math.ceil(_OPEN_AHEAD_S * stage.load.rate) if stage.load.rate else stage.requests or 1
+            streams = min(
+                expected, stage.load.concurrency or _MOST_OPENED_AHEAD, stage.requests or 1, self.most_streams
+            )
+        with ExitStack() as stack:
+            built = supply(self._requests(batch), stage.requests is None, streams, settings.content.turns or 1)
+            loop = self._loop(batch, stack.enter_context(built), streams)
+            gauges = [] if batch.warming_up else [stack.enter_context(watching(each)) for each in self.gauges]
+            outcome = loop.run(on_tick)
         if not batch.warming_up:
             self.counting.count_answers(outcome.samples)
         for sample in outcome.samples:
@@ -75,18 +92,43 @@ class Target:
                 sample.answer = sample.reasoning = None
         return outcome, gauges
 
-    def _builder(self, batch: Batch) -> Callable[[int], Request]:
-        settings, prompts, profile = self.settings, self.counting.prompts, batch.profile
-        head = self.route.request_head(settings.endpoint)
-        text_tokens = self.counting.text_tokens_for(profile.input_tokens)
-        short = batch.warming_up and not batch.hang_up_after_s
-        max_tokens = min(WARMUP_TOKENS, profile.output_tokens) if short else profile.output_tokens
-        prefix = prompts.text(settings.shared_prefix, [self.seed]) if settings.shared_prefix else ""
+    def _loop(self, batch: Batch, requests: Iterator[Request], streams: int) -> Loop:
+        settings, stage, dialect = self.settings, batch.stage, self.dialect
+        routes = self.routes if batch.replica is None else [self.routes[batch.replica]]
+        replicas = [Replica(route, route.request_head(dialect.endpoint, dialect.streamed)) for route in routes]
+        misses = None
+        if settings.pacing.find_max and settings.slo and stage.requests and not batch.warming_up:
+            misses = Misses(settings.slo, stage.requests * (settings.content.turns or 1))
+        rules = Rules(
+            timeout_s=settings.timeout_s,
+            deadline_s=time.monotonic() + batch.hang_up_after_s if batch.hang_up_after_s else self.deadline_s,
+            starts_thinking=self.counting.starts_thinking,
+            keep_text=settings.save_text,
+            least_busy=settings.balance == "least-busy",
+            budget=self.budget,
+            hopeless=misses.hopeless if misses else None,
+        )
+        if stage.arrivals_s is None:
+            return ClosedLoop(replicas, requests, rules, streams, stage.duration_s)
+        return OpenLoop(replicas, requests, rules, streams, stage.load.concurrency, self.most_streams)
 
-        def build(index: int) -> Request:
-            prompt = prompts.text(text_tokens, [self.seed, *profile, *batch.key, batch.warming_up, index], prefix)
-            body = self.dialect.body(prompt, max_tokens)
-            payload = b"%s%d\r\n\r\n%s" % (head, len(body), body)
-            return Request(payload, profile.input_tokens, max_tokens, prompt if settings.save_text else None)
+    def _requests(self, batch: Batch) -> Iterator[Request]:
+        content, stage = self.settings.content, batch.stage
+        short = WARMUP_TOKENS if batch.warming_up and not batch.full_length else None
+        serialiser = Serialiser(self.dialect, self.counting.template_tokens is not None, self.settings.save_text, short)
+        draw = Draw(self.seed, [*batch.key, batch.warming_up], batch.pattern, batch.skip_rows)
+        asks = itertools.islice(batch.source.asks(self.counting, draw), stage.requests)
+        thinking = random.Random(f"{self.seed} {batch.pattern}")
+        for index, (ask, due_s) in enumerate(zip(asks, self._arrivals(batch), strict=False)):
+            pauses_s = [float(due_s) if ask.at_s is None else ask.at_s / stage.trace_speed]
+            pauses_s += [thinking.uniform(*content.think_time_s or (0, 0)) for _ in ask.turns[1:]]
+            yield serialiser.first(Place(ask, index if content.turns else None, pauses_s))
 
-        return build
+    def _arrivals(self, batch: Batch) -> Iterable[float]:
+        pacing, rate, count = self.settings.pacing, batch.stage.load.rate, batch.stage.requests
+        if not (rate and count) or self.settings.content.trace:
+            return itertools.repeat(0.0)
+        key = [self.seed, batch.pattern, 2]
+        if pacing.ramp:
+            return ramp_arrivals(*pacing.ramp, count, pacing.gap_shape, key)
+        return steady_arrivals(rate, count, pacing.gap_shape, key)

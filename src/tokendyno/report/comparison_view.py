@@ -83,8 +83,8 @@ def _pair_blocks(pair: Pair) -> Iterator[Block]:
         verdict = f" ({_interval(pair.peak_interval_pct)}: {pair.peak_verdict})" if pair.peak_interval_pct else ""
         per_gpu = f"; per GPU {percent(pair.peak_per_gpu_change_pct)}" if "gpus" in pair.differences else ""
         yield Text(
-            f"Peak: {percent(pair.peak_change_pct)}{verdict}, from {figure(a.output_tps)} tok/s at {a.load} to "
-            f"{figure(b.output_tps)} at {b.load}{per_gpu if pair.peak_per_gpu_change_pct is not None else ''}."
+            f"Peak: {percent(pair.peak_change_pct)}{verdict}, from {a.speed} at {a.load} to "
+            f"{figure(b.throughput)} at {b.load}{per_gpu if pair.peak_per_gpu_change_pct is not None else ''}."
         )
     for speed in pair.at_user_tps:
         ours, theirs = map(figure, speed.output_tps_per_gpu)

@@ -68,7 +68,7 @@ def _saturation(named: Named) -> str:
 
 def _under_slo(named: Named) -> str:
     if best := named.sweep.best_under_slo:
-        return f"{figure(best.output_tps)} at {best.load.short}"
+        return f"{figure(best.throughput)} at {best.load.short}"
     return "none" if any(level.slo_met is False for level in named.sweep.levels) else ""
 
 
@@ -82,7 +82,7 @@ NAME_COLUMNS: list[Column[Named]] = [
     Column("profile", lambda named: named.sweep.workload.name, numeric=False),
 ]
 SUMMARY_COLUMNS: list[Column[Named]] = [
-    Column("peak\ntok/s", _of_peak(lambda peak: figure(peak.output_tps))),
+    Column("peak\ntok/s", _of_peak(lambda peak: figure(peak.throughput))),
     Column("at", _of_peak(lambda peak: peak.load.short)),
     Column("per\nGPU", _of_peak(lambda peak: figure(peak.output_tps_per_gpu))),
     Column("per\nactive B", _of_peak(lambda peak: figure(peak.output_tps_per_active_b))),
@@ -105,7 +105,7 @@ def _matrix(named: Sequence[Named]) -> Iterator[Block]:
             workloads.append(sweep.workload)
         if len(workloads) > _MOST_MATRIX_COLUMNS:
             return
-        peaks.setdefault(label, {})[column] = figure(sweep.peak.output_tps)
+        peaks.setdefault(label, {})[column] = figure(sweep.peak.throughput)
     if len(workloads) < 2:
         return  # the next table says the same
 

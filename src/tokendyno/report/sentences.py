@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from statistics import fmean
 
 from tokendyno.core.findings import DESCRIPTIVE
 from tokendyno.core.quantities import format_number
-from tokendyno.core.results import Peak, Point, Sweep, Workload
+from tokendyno.core.results import SEVERAL_AN_EVENT, AtLoad, MaxLoad, Peak, Point, Sweep, Workload
 from tokendyno.core.setup import fact_text
 from tokendyno.core.slo import Slo
 
@@ -27,7 +28,12 @@ def lengths(workload: Workload) -> str:
         line = (
             f"{workload.input_tokens:,} tokens in{f' ({_and(parts)})' if parts else ''}, {workload.output_tokens:,} out"
         )
-        line += " on average" if workload.lengths == "observed" else ""
+        line += " on average" if workload.lengths == "observed" or workload.label else ""
+        line += " at each turn" if "turns" in workload.details and workload.lengths != "observed" else ""
+    elif workload.input_tokens and workload.output_tokens == 0:
+        line = f"{workload.input_tokens:,} tokens in{' on average' * (workload.lengths != 'fixed')}"
+    elif workload.label and workload.output_tokens:
+        line = f"{workload.output_tokens:,} tokens out on average"
     return line + "".join(f"; {key}={fact_text(value)[:100]}" for key, value in workload.details.items())
 
 
@@ -44,6 +50,9 @@ def conditions(sweep: Sweep) -> Iterator[str]:
 
 
 def verdicts(sweep: Sweep) -> Iterator[str]:
+    if sweep.max_load and sweep.slo and sweep.points:
+        yield from _found_by_search(sweep, sweep.max_load, sweep.slo)
+        return
     if sweep.peak:
         yield _peak(sweep, sweep.peak)
     elif sweep.points and all(point.output_tps is None for point in sweep.points):
@@ -55,12 +64,13 @@ def verdicts(sweep: Sweep) -> Iterator[str]:
     if sweep.slo and sweep.points:
         yield from _under_slo(sweep, sweep.slo)
     elif sweep.peak and not sweep.best_goodput:
-        yield "No SLO was given. To find the best level under one, add --slo 'ttft<2s,tpot<50ms'."
+        example = "e2e<2s" if sweep.settings and not sweep.levels[0].mean_ttft_ms.mean else "ttft<2s,tpot<50ms"
+        yield f"No SLO was given. To find the best level under one, add --slo '{example}'."
 
 
 def explanations(sweep: Sweep) -> Iterator[str]:
     yield from descriptions(sweep)
-    if goodput := sweep.best_goodput:
+    if (goodput := sweep.best_goodput) and not sweep.max_load:
         yield f"Goodput is highest at {goodput.load}: {format_number(goodput.goodput_rps)} req/s."
     if sweep.stop_reason:
         yield f"The sweep stopped because {sweep.stop_reason}."
@@ -81,6 +91,15 @@ def notes(sweep: Sweep) -> Iterator[str]:
     yield from sweep.notes
     if any("estimate" in (point.tokens_from or "") for point in sweep.points):
         yield "The server sent no usage, so output tokens are estimated from events and words. Give --tokenizer."
+    if early := [point.load.short for point in sweep.points if point.ended_early]:
+        yield f"Points that stopped sending early, so that their figures rest on fewer requests: {', '.join(early)}."
+    if several := [
+        point.tokens_per_event for point in sweep.points if (point.tokens_per_event or 0) > SEVERAL_AN_EVENT
+    ]:
+        yield (
+            f"Events carry {format_number(fmean(filter(None, several)))} tokens on average, as under speculative "
+            "decoding or MTP. TPOT and throughput count tokens; ITL is the gap between events."
+        )
     if reconnects := sum(point.reconnects for point in sweep.points):
         yield f"Sent again on a new connection, since the server closed the kept one without a reply: {reconnects}."
 
@@ -92,15 +111,12 @@ def _peak(sweep: Sweep, peak: Peak) -> str:
         if value
     ]
     kind = "Peak" if sweep.origin in ("measured", "imported") else f"Peak ({sweep.origin})"
-    return (
-        f"{kind}: {format_number(peak.output_tps)} tok/s at {peak.load}"
-        f"{f' ({_and(shares)})' if shares else ''}{_per_user(sweep, peak)}."
-    )
+    return f"{kind}: {peak.speed} at {peak.load}{f' ({_and(shares)})' if shares else ''}{_per_user(sweep, peak)}."
 
 
 def _under_slo(sweep: Sweep, slo: Slo) -> Iterator[str]:
     if best := sweep.best_under_slo:
-        speed = f"{format_number(best.output_tps)} tok/s{_per_user(sweep, best)}"
+        speed = f"{best.speed}{_per_user(sweep, best)}"
         yield f"Best level under the SLO ({slo.in_words}): {best.load}, with {speed}."
     elif met := [level.load.short for level in sweep.levels if level.slo_met]:
         yield f"The SLO ({slo.in_words}) is met at {', '.join(met)}."
@@ -115,6 +131,27 @@ def _under_slo(sweep: Sweep, slo: Slo) -> Iterator[str]:
         yield f"At {point.load}, {_misses(point, slo.attainment)}."
 
 
+def _found_by_search(sweep: Sweep, found: MaxLoad, slo: Slo) -> Iterator[str]:
+    by_level = {getattr(point, found.by): point for point in sorted(sweep.points, key=lambda p: not p.slo_met)}
+    runs = f"{found.points} point{'s' * (found.points > 1)}"
+    if found.holds_at and (level := sweep.level(*by_level[found.holds_at].load)):
+        check = "confirmed by a second run" if found.confirmed else "not confirmed by a second run"
+        yield (
+            f"The highest {found.by} that meets the SLO ({slo.in_words}) is {'' if found.misses_at else 'at least '}"
+            f"{level.load.short}, with {level.speed}{_per_user(sweep, level)}: found in {runs}, and {check}."
+        )
+    else:
+        yield f"No {found.by} that was tried meets the SLO ({slo.in_words}), in {runs}."
+    if not found.misses_at:
+        return
+    point = by_level[found.misses_at]
+    if point.trusted:
+        binds = {"failures": "failed requests", "overload": "the server's capacity"}.get(found.binding[0])
+        yield f"At {point.load}, {_misses(point, slo.attainment)}. What binds is {binds or found.binding[0]}."
+    else:
+        yield f"At {point.load} the client was the limit, so the server may hold more."
+
+
 def _misses(point: Point, attainment: float) -> str:
     missed = [
         f"{check.limit} holds for {math.floor(1000 * check.share_within) / 10:g}% of requests"
@@ -123,10 +160,11 @@ def _misses(point: Point, attainment: float) -> str:
         for check in point.slo_checks
         if check.met is False
     ]
+    missed += ["the queue kept growing"] if point.queue_growth_rps else []
     return _and(missed) or f"under {100 * attainment:g}% of requests succeed and meet all limits together"
 
 
-def _per_user(sweep: Sweep, peak: Peak) -> str:
+def _per_user(sweep: Sweep, peak: AtLoad) -> str:
     level = sweep.level(*peak.load)
     speed = level.user_tps.mean if level else None
     return f", where each user sees {format_number(speed)} tok/s" if speed else ""

@@ -16,7 +16,12 @@ _Tokens = Annotated[int, msgspec.Meta(ge=1)] | None
 
 class Message(Struct):
     role: str
-    content: str
+    content: str | list[dict[str, Any]] | None = None
+
+    @property
+    def words(self) -> list[str]:
+        parts = [{"text": self.content}] if isinstance(self.content, str) else self.content or []
+        return [word for part in parts for word in str(part.get("text", "")).split()]
 
 
 class StreamOptions(Struct):
@@ -42,7 +47,7 @@ class Ask(Struct):
         start = ["<s>"] if self.add_special_tokens else []
         if self.messages is None:
             return start + (self.prompt or "").split()
-        turns = ([f"<{message.role}>", *message.content.split(), "<end>"] for message in self.messages)
+        turns = ([f"<{message.role}>", *message.words, "<end>"] for message in self.messages)
         return [*start, *(token for turn in turns for token in turn), "<assistant>"]
 
 

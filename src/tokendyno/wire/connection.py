@@ -14,21 +14,24 @@ from tokendyno.wire.route import Route
 
 _READ_SIZE = 65536
 _TLS_RECORD_SIZE = 16384
+_NOTHING = memoryview(b"")
 _STAMP_SPACE = socket.CMSG_SPACE(TIMESPEC.size)
 
 
 class Connection:
-    __slots__ = ("_outbox", "_recvmsg", "_route", "_socket", "connect_ns", "fd", "served", "stamp", "started_ns")
+    __slots__ = (
+        "_outbox", "_recvmsg", "_route", "_socket", "connect_ns", "fd", "replica", "served", "stamp", "started_ns",
+    )  # fmt: skip
 
-    def __init__(self, route: Route, kernel_timestamps: bool) -> None:
-        self._route = route
+    def __init__(self, route: Route, replica: int, kernel_timestamps: bool) -> None:
+        self._route, self.replica = route, replica
         self._socket = socket.socket(route.family)
         self._socket.setblocking(False)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if kernel_timestamps:
             self._socket.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
         self._recvmsg = self._socket.recvmsg
-        self._outbox = memoryview(b"")
+        self._outbox = _NOTHING
         self.fd = self._socket.fileno()
         self.stamp = stamp_now()  # of the last read
         self.started_ns = time.monotonic_ns()
@@ -60,11 +63,12 @@ class Connection:
     def flush(self) -> bool:
         """Whether everything has been handed to the kernel."""
         try:
-            self._outbox = self._outbox[self._socket.send(self._outbox) :]
+            # An empty slice would keep the whole request in memory.
+            self._outbox = self._outbox[self._socket.send(self._outbox) :] or _NOTHING
         except BlockingIOError:
             return False
         except OSError:
-            self._outbox = memoryview(b"")  # the next read gives the server's reply, or the end
+            self._outbox = _NOTHING  # the next read gives the server's reply, or the end
         return not self._outbox
 
     @property

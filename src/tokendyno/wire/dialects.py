@@ -1,13 +1,18 @@
 """What OpenAI-compatible servers are sent, and the parts of their events that matter."""
 
+import mimetypes
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from tokendyno.wire.route import FORM_BOUNDARY
+
 _LONGEST_MESSAGE = 2000
+GENERATING = ("chat", "completions")
+_CONTENT_FIELDS = {"chat": "messages", "completions": "prompt", "embeddings": "input"}
 
 
 class Delta(Struct, gc=False):
@@ -57,6 +62,31 @@ class Event(Struct, gc=False):
     message: Any = None  # SGLang and TensorRT-LLM put errors at the top level
 
 
+class WholeChoice(Choice, gc=False):
+    message: Delta | None = None
+
+
+class WholeUsage(Usage, gc=False):
+    input_tokens: int | None = None  # these two in a transcription
+    output_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        self.prompt_tokens = self.prompt_tokens or self.input_tokens
+        self.completion_tokens = self.completion_tokens or self.output_tokens
+        super().__post_init__()
+
+
+class WholeBody(Struct, gc=False):
+    """A reply that is not streamed."""
+
+    choices: list[WholeChoice] | None = None
+    data: list[msgspec.Raw] | None = None  # embeddings, left unparsed
+    text: str | None = None  # a transcription
+    usage: WholeUsage | None = None
+    error: Any = None
+
+
+decode_whole = msgspec.json.Decoder(WholeBody).decode
 decode_event = msgspec.json.Decoder(Event).decode
 UNDECODABLE = (ValueError, RecursionError, msgspec.DecodeError)
 
@@ -78,15 +108,39 @@ class Dialect(Struct, frozen=True):
     endpoint: str
     model: str
     extra_body: Mapping[str, Any]  # None removes a field
-    optional: Mapping[str, Any] = msgspec.field(
-        default_factory=lambda: {"stream_options": {"include_usage": True}, "ignore_eos": True}
-    )
+    optional: Mapping[str, Any]  # fields that are dropped if the server refuses them
+    streamed: bool
     cap_field: str = "max_tokens"  # the one name that every self-hosted server obeys
 
-    def body(self, prompt: str, max_tokens: int) -> bytes:
-        text = {"messages": [{"role": "user", "content": prompt}]} if self.endpoint == "chat" else {"prompt": prompt}
-        fields = {"model": self.model, self.cap_field: max_tokens, "stream": True, **self.optional, **self.extra_body}
+    @classmethod
+    def of(cls, endpoint: str, model: str, extra_body: Mapping[str, Any], streamed: bool) -> "Dialect":
+        optional: dict[str, Any] = {"stream_options": {"include_usage": True}} if streamed else {}
+        optional |= {"ignore_eos": True} if endpoint in GENERATING else {}
+        return cls(endpoint, model, extra_body, optional, streamed)
+
+    def body(self, content: Any, max_tokens: int, forced: bool = True, own: Mapping[str, Any] | None = None) -> bytes:
+        """`content` is a prompt, or for chat a list of messages, or for embeddings a list of inputs."""
+        fields: dict[str, Any] = {"model": self.model}
+        if self.endpoint in GENERATING:
+            fields |= {self.cap_field: max_tokens, "stream": self.streamed}
+        fields |= {**self.optional, **({} if forced else {"ignore_eos": None}), **(own or {}), **self.extra_body}
+        if self.endpoint == "chat" and isinstance(content, str):
+            content = [{"role": "user", "content": content}]
+        text = {_CONTENT_FIELDS[self.endpoint]: content}
         return msgspec.json.encode({name: value for name, value in fields.items() if value is not None} | text)
+
+    def form(self, suffix: str, audio: bytes) -> bytes:
+        """The clip goes under a plain name, so that a file's name cannot break the form."""
+        parts = [
+            (f'name="{name}"', value.encode() if isinstance(value, str) else msgspec.json.encode(value))
+            for name, value in {"model": self.model, **self.extra_body}.items()
+            if value is not None
+        ]
+        kind = mimetypes.types_map.get(suffix, "application/octet-stream")
+        parts.append((f'name="file"; filename="clip{suffix}"\r\nContent-Type: {kind}', audio))
+        heads = (f"--{FORM_BOUNDARY}\r\nContent-Disposition: form-data; {name}\r\n\r\n".encode() for name, _ in parts)
+        pieces = (piece for head, (_, value) in zip(heads, parts, strict=True) for piece in (head, value, b"\r\n"))
+        return b"".join([*pieces, f"--{FORM_BOUNDARY}--\r\n".encode()])
 
     def adapted_to(self, refusal: str) -> "tuple[Dialect, str] | None":
         """A dialect without the field that a refusal names, and that field."""
@@ -103,3 +157,18 @@ class Dialect(Struct, frozen=True):
 
 def _asks_for_newer_cap(refusal: str) -> bool:
     return "max_completion_tokens" in refusal and bool(re.search(r"unsupported|not supported|instead", refusal, re.I))
+
+
+def joined_tool_calls(deltas: Sequence[Any]) -> list[dict[str, Any]]:
+    """Whole calls, from the pieces in which a stream carries them."""
+    calls: dict[str, dict[str, Any]] = {}
+    for delta in deltas:
+        if not isinstance(delta, dict):
+            continue
+        empty = {"id": f"call_{len(calls)}", "type": "function", "function": {"name": "", "arguments": ""}}
+        call = calls.setdefault(str(delta.get("index", delta.get("id"))), empty)
+        call["id"] = delta.get("id") or call["id"]
+        for part, text in delta["function"].items() if isinstance(delta.get("function"), dict) else ():
+            if part in call["function"] and isinstance(text, str):
+                call["function"][part] += text
+    return list(calls.values())

@@ -5,13 +5,15 @@ from bisect import bisect_right
 from itertools import accumulate
 
 import numpy as np
+from msgspec.structs import replace
 
 from tokendyno.core.samples import Fault, Request, Sample
 from tokendyno.wire.clock import Nanoseconds, mend_after_step, shift_stamps, stamps_to_ns
-from tokendyno.wire.dialects import Usage
+from tokendyno.wire.dialects import Usage, joined_tool_calls
 from tokendyno.wire.reply import Reply
 
 KEEP_ALIVE_ONLY_TIMEOUTS = 3  # how many timeouts a stream may last on comments and empty events alone
+STALE_WITHIN_NS = 2_000_000_000  # a pooled connection that closes later than this was not stale, but failed
 _AFTER_DONE_NS = 200_000_000
 _THINK_OPEN, _THINK_CLOSE = "<think>", "</think>"
 
@@ -20,14 +22,14 @@ class Exchange(Reply):
     """All times are monotonic nanoseconds."""
 
     __slots__ = (
-        "_last_byte_ns", "_last_token_ns", "_seen", "_stepped", "clock_running", "connect_ns", "ended_ns",
-        "lag_ns", "reconnects", "request", "sent_ns", "wall_offset_ns",
+        "_last_byte_ns", "_last_token_ns", "_seen", "_stepped", "clock_running", "connect_ns", "due_ns",
+        "ended_ns", "lag_ns", "reconnects", "replica", "request", "sent_ns", "wall_offset_ns",
     )  # fmt: skip
 
-    def __init__(self, request: Request, due_ns: int) -> None:
+    def __init__(self, request: Request, due_ns: int, replica: int = 0) -> None:
         super().__init__(request.max_tokens)
-        self.request = request
-        self.sent_ns = self._last_byte_ns = self._last_token_ns = due_ns
+        self.request, self.replica = request, replica
+        self.due_ns = self.sent_ns = self._last_byte_ns = self._last_token_ns = due_ns
         self.clock_running = False  # since an earlier write
         self.lag_ns = self.ended_ns = 0
         self.wall_offset_ns = 0  # when it ended
@@ -44,6 +46,8 @@ class Exchange(Reply):
         if events != self._seen[1]:
             self._last_token_ns = now_ns
         self._seen = received, events
+        if self.request.payload and (received or now_ns - self.sent_ns > STALE_WITHIN_NS):
+            self.request = replace(self.request, payload=b"")  # it cannot be sent again now, and may be a megabyte
         silent_ns = now_ns - max(self._last_byte_ns, self.sent_ns)
         tokenless_ns = now_ns - max(self._last_token_ns, self.sent_ns)
         if self.done:
@@ -69,7 +73,8 @@ class Exchange(Reply):
         times = since_write(self.stamps)
         answer = "".join(self.answer)
         starts_thinking = starts_thinking and not self.reasoning  # a parser has taken the thinking out
-        visible = None if self.error else _first_visible_event(self.answer, answer, starts_thinking)
+        streamed = self.request.streamed
+        visible = None if self.error or not streamed else _first_visible_event(self.answer, answer, starts_thinking)
         ttfv_ms = None if visible is None else int(times[visible]) / 1e6
         if textless := self._textless_token_stamps():
             times = np.sort(np.concatenate([times, since_write(textless)]))
@@ -92,9 +97,15 @@ class Exchange(Reply):
             cached_tokens=usage.cached,
             reasoning_tokens=usage.reasoning,
             prompt=self.request.prompt,
-            answer=answer,
+            answer=answer + self._tool_call_text() if self.tool_calls else answer,
             reasoning="".join(self.reasoning),
+            streamed=streamed,
+            replica=self.replica,
+            tags=self.request.tags,
         )
+
+    def _tool_call_text(self) -> str:
+        return "".join("{name}{arguments}".format(**call["function"]) for call in joined_tool_calls(self.tool_calls))
 
     def _textless_token_stamps(self) -> bytearray:
         """Special tokens arrive as empty events. Only the server's count tells them from padding."""

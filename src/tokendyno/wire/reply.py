@@ -1,5 +1,7 @@
 """Reads one HTTP reply and the event stream inside it, from bytes split anywhere."""
 
+from typing import Any
+
 import httptools
 import msgspec
 
@@ -10,7 +12,7 @@ LINE_LIMIT = 4 << 20
 _HEAD_LIMIT = 256 << 10  # for the headers, and for the body of an HTTP error
 _STREAM_LIMIT, _STREAM_LIMIT_PER_TOKEN = 8 << 20, 4 << 10
 _STRAY_LIMIT = 64 << 10
-_FAILED_FINISHES = ("abort", "error")
+FAILED_FINISHES = ("abort", "error")
 
 
 class Reply:
@@ -19,7 +21,7 @@ class Reply:
     __slots__ = (
         "_aligned", "_byte_limit", "_data_lines", "_event_name", "_framed", "_line", "_max_tokens", "_parser",
         "_stamp", "_stray", "answer", "blank_stamps", "done", "ended", "error", "finish_reason", "finish_stamp",
-        "keep_alive", "location", "message", "reasoning", "received", "stamps", "status", "usage",
+        "keep_alive", "location", "message", "reasoning", "received", "stamps", "status", "tool_calls", "usage",
     )  # fmt: skip
 
     def __init__(self, max_tokens: int) -> None:
@@ -40,6 +42,7 @@ class Reply:
         self.stamps = bytearray()  # one for each event with text
         self.answer: list[str] = []  # beside each stamp, its answer text
         self.reasoning: list[str] = []
+        self.tool_calls: list[Any] = []  # as deltas
         self.blank_stamps = bytearray()  # events without text after the first token, which may be tokens
         self.finish_stamp = bytearray()  # likewise, the one that carried the finish reason
         self.finish_reason: str | None = None
@@ -194,6 +197,8 @@ class Reply:
         choice = event.choices[0]
         delta = choice.delta
         text = delta.content if delta else choice.text
+        if delta and delta.tool_calls:
+            self.tool_calls += delta.tool_calls
         if delta and (thought := delta.reasoning_content or delta.reasoning):
             self.reasoning.append(thought)
             self.answer.append("" if not text or text == thought else text)  # some servers send it in both
@@ -205,7 +210,7 @@ class Reply:
             self._take_textless(choice)
         if choice.finish_reason:
             self.finish_reason = choice.finish_reason
-            if choice.finish_reason in _FAILED_FINISHES:
+            if choice.finish_reason in FAILED_FINISHES:
                 self.fail(Fault.STREAM_ERROR, f"the server ended the request with '{choice.finish_reason}'")
 
     def _take_textless(self, choice: Choice) -> None:

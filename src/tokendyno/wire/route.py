@@ -17,7 +17,13 @@ from tokendyno._version import __version__
 from tokendyno.core.errors import InputError
 from tokendyno.core.secrets import HIDDEN
 
-ENDPOINT_PATHS = {"chat": "/chat/completions", "completions": "/completions"}
+ENDPOINT_PATHS = {
+    "chat": "/chat/completions",
+    "completions": "/completions",
+    "embeddings": "/embeddings",
+    "transcriptions": "/audio/transcriptions",
+}
+FORM_BOUNDARY = "tokendyno-8c1f6b0e5a7d4392b6e1"
 _REACH_TIMEOUT_S = 5.0
 
 
@@ -131,13 +137,14 @@ class Route:
     address: Any  # resolved once, so that the timed loop never waits for DNS
     headers: Mapping[str, str] = field(repr=False)
 
-    def request_head(self, endpoint: str) -> bytes:
+    def request_head(self, endpoint: str, streamed: bool = True) -> bytes:
         """Everything up to the value of Content-Length."""
         target = self.url.api_path + ENDPOINT_PATHS[endpoint] + (f"?{self.url.query}" if self.url.query else "")
+        form = f"multipart/form-data; boundary={FORM_BOUNDARY}"
         headers = {
             "host": self.url.authority,
-            "content-type": "application/json",
-            "accept": "text/event-stream",
+            "content-type": form if endpoint == "transcriptions" else "application/json",
+            "accept": "text/event-stream" if streamed else "application/json",
             **self.headers,
         }
         if self.proxy and not self.tls:

@@ -1,9 +1,12 @@
 """Many requests in flight on one thread. The loop only writes prepared bytes, reads, stamps and appends."""
 
+import heapq
+import itertools
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,37 +14,45 @@ from tokendyno.core.results import ClientLoad
 from tokendyno.core.samples import Fault, Request
 from tokendyno.wire.clock import STEP_NS, kernel_timestamps_available, stamp_to_ns, wall_offset_ns
 from tokendyno.wire.connection import Connection, TlsConnection
-from tokendyno.wire.exchange import Exchange
+from tokendyno.wire.exchange import STALE_WITHIN_NS, Exchange
 from tokendyno.wire.poller import READ, WRITE, new_poller
 from tokendyno.wire.route import Route
+from tokendyno.wire.whole_exchange import WholeExchange
 
 _POLL_S, _POLL_NS = 0.005, 5_000_000  # short, so that a late return shows that this process was held up
 _CHORES_NS = 1_000_000
 _CONNECT_TIMEOUT_NS = 30_000_000_000
-_STALE_WITHIN_NS = 2_000_000_000  # a pooled connection that closes later than this was not stale, but failed
 _PROMPT_CLOSE_NS = 25_000_000
 _DELAY_BUCKET_BITS = 14  # 16 microseconds
+_NAP_NS = 300_000
+
+
+class Replica(NamedTuple):
+    route: Route
+    head: bytes  # of each request
 
 
 class Streams:
     """`on_end` is called with each finished exchange.
 
-    Reading comes first. All else is a chore, done a millisecond at a time: when a whole wave ends at once, sending the
-    next takes long enough for unread events to merge.
+    Reading comes first, then timers. All else is a chore. Both are done a millisecond at a time: when a whole wave ends
+    at once, sending the next takes long enough for unread events to merge.
     """
 
-    def __init__(self, route: Route, timeout_s: float, on_end: Callable[[Exchange], None]) -> None:
-        self._route = route
+    def __init__(self, replicas: Sequence[Replica], timeout_s: float, on_end: Callable[[Exchange], None]) -> None:
+        self._replicas = replicas
         self._timeout_ns = int(timeout_s * 1e9)
         self._on_end = on_end
         self._kernel_timestamps = kernel_timestamps_available()
         self._poller = new_poller()
         self._connections: dict[int, Connection] = {}
         self._opening: dict[int, Iterator[int]] = {}
-        self._idle: dict[int, Connection] = {}
+        self._idle: list[dict[int, Connection]] = [{} for _ in replicas]
         self._waiting: dict[int, Exchange] = {}  # for their connection to open
         self._reading: dict[int, tuple[Connection, Exchange]] = {}
         self._chores: deque[Callable[[], None]] = deque()
+        self._timers: list[tuple[int, int, Callable[[], None]]] = []  # a heap
+        self._timer_numbers = itertools.count()
         self._bytes_by_delay: Counter[int] = Counter()
         self._clock_steps = 0
         self._woke_ns = time.monotonic_ns()
@@ -49,16 +60,21 @@ class Streams:
 
     @property
     def busy(self) -> bool:
-        return bool(self._reading or self._waiting or self._chores)
+        return bool(self._reading or self._waiting or self._chores or self._timers)
 
     @property
     def events_in_flight(self) -> int:
         return sum(len(exchange.answer) for _, exchange in self._reading.values())
 
+    def unanswered_ms(self) -> list[float]:
+        """For each request that has no token yet, the time since it was due."""
+        now_ns = time.monotonic_ns()
+        return [(now_ns - exchange.due_ns) / 1e6 for _, exchange in self._reading.values() if not exchange.answer]
+
     def open_ahead(self, count: int, until_ns: int) -> None:
         """Opens connections before the clock starts. Failures are left for the requests to meet and record."""
-        for _ in range(count):
-            self._connect(None)
+        for index in range(count):
+            self._connect(index % len(self._replicas), None)
         while self._opening and time.monotonic_ns() < until_ns:
             self.run_until(0)
         for fd in list(self._opening):
@@ -69,21 +85,27 @@ class Streams:
     def later(self, chore: Callable[[], None]) -> None:
         self._chores.append(chore)
 
-    def start(self, request: Request, due_ns: int) -> None:
-        exchange = Exchange(request, due_ns)
+    def at(self, due_ns: int, action: Callable[[], None]) -> None:
+        heapq.heappush(self._timers, (due_ns, next(self._timer_numbers), action))
+
+    def cancel_timers(self) -> None:
+        self._timers.clear()
+
+    def start(self, request: Request, due_ns: int, replica: int) -> None:
+        exchange = (Exchange if request.streamed else WholeExchange)(request, due_ns, replica)
         exchange.lag_ns = max(0, time.monotonic_ns() - due_ns)
-        if self._idle:
-            self._send(self._idle.popitem()[1], exchange)
+        if idle := self._idle[replica]:
+            self._send(idle.popitem()[1], exchange)
         else:
-            self._connect(exchange)
+            self._connect(replica, exchange)
 
     def run_until(self, until_ns: int, even_if_idle: bool = False) -> None:
         """Serves the sockets for at least one turn, and until that time or the end of the last request."""
         poll, reading, bytes_by_delay = self._poller.poll, self._reading, self._bytes_by_delay
-        monotonic_ns, time_ns, chores = time.monotonic_ns, time.time_ns, self._chores
+        monotonic_ns, time_ns, chores, timers = time.monotonic_ns, time.time_ns, self._chores, self._timers
         while True:
             # After SIGSTOP, a poll that has timed out returns nothing without looking.
-            ready = poll(0) if chores else poll(_POLL_S) or poll(0)
+            ready = poll(0) if chores else self._poll_until_timer() if timers else poll(_POLL_S) or poll(0)
             woke_ns, wall_ns = monotonic_ns(), time_ns()
             if not -STEP_NS < wall_ns - woke_ns - self._wall_offset_ns < STEP_NS:
                 self._follow_clock()
@@ -110,15 +132,33 @@ class Streams:
                 delay_ns = max(wall_ns - stamp_to_ns(oldest), woke_ns - self._woke_ns - _POLL_NS, 0)
                 bytes_by_delay[delay_ns >> _DELAY_BUCKET_BITS] += size
             self._woke_ns = woke_ns
-            if chores:
+            if chores or timers:
                 self._do_chores()
             if woke_ns >= until_ns or not (reading or even_if_idle or self.busy):
                 return
 
+    def _poll_until_timer(self) -> list[tuple[int, int]]:
+        """A poll waits whole milliseconds, rounded up, so short naps cover the last one."""
+        poll, left_ns = self._poller.poll, self._timers[0][0] - time.monotonic_ns()
+        if left_ns > 1_000_000:
+            return poll(min(_POLL_S, (left_ns // 1_000_000 - 0.5) / 1000)) or poll(0)
+        if left_ns > 0 and not (ready := poll(0)):
+            time.sleep(min(left_ns, _NAP_NS) / 1e9)
+        elif left_ns > 0:
+            return ready
+        return poll(0)
+
     def _do_chores(self) -> None:
-        until_ns = time.monotonic_ns() + _CHORES_NS
-        while self._chores and time.monotonic_ns() < until_ns:
-            self._chores.popleft()()
+        timers, chores = self._timers, self._chores
+        until_ns = (now_ns := time.monotonic_ns()) + _CHORES_NS
+        while now_ns < until_ns:
+            if timers and timers[0][0] <= now_ns:
+                heapq.heappop(timers)[2]()
+            elif chores:
+                chores.popleft()()
+            else:
+                return
+            now_ns = time.monotonic_ns()
 
     def end_stalled(self) -> None:
         now_ns = time.monotonic_ns()
@@ -149,9 +189,10 @@ class Streams:
             connection.close()
         self._poller.close()
 
-    def _connect(self, exchange: Exchange | None) -> None:
+    def _connect(self, replica: int, exchange: Exchange | None) -> None:
+        route = self._replicas[replica].route
         try:
-            connection = (TlsConnection if self._route.tls else Connection)(self._route, self._kernel_timestamps)
+            connection = (TlsConnection if route.tls else Connection)(route, replica, self._kernel_timestamps)
         except OSError as error:
             self._fail_to_connect(exchange, str(error.strerror))
             return
@@ -163,28 +204,30 @@ class Streams:
         self._serve_other(connection.fd)
 
     def _serve_other(self, fd: int) -> None:
-        if fd in self._idle:
-            if self._idle[fd].receive() is not None:  # closed, or talking out of turn
+        if not (connection := self._connections.get(fd)):
+            return
+        if fd not in self._opening:
+            if connection.receive() is not None:  # idle, and closed or talking out of turn
                 self._drop(fd)
-        elif fd in self._opening:
-            try:
-                awaited = next(self._opening[fd], None)
-            except OSError as error:
-                self._give_up(fd, str(error.strerror or error))
-                return
-            self._poller.modify(fd, awaited or READ)
-            if awaited:
-                return
-            del self._opening[fd]
-            if fd in self._waiting:
-                self._send(self._connections[fd], self._waiting.pop(fd))
-            else:
-                self._idle[fd] = self._connections[fd]
+            return
+        try:
+            awaited = next(self._opening[fd], None)
+        except OSError as error:
+            self._give_up(fd, str(error.strerror or error))
+            return
+        self._poller.modify(fd, awaited or READ)
+        if awaited:
+            return
+        del self._opening[fd]
+        if fd in self._waiting:
+            self._send(connection, self._waiting.pop(fd))
+        else:
+            self._idle[connection.replica][fd] = connection
 
     def _send(self, connection: Connection, exchange: Exchange) -> None:
         self._reading[connection.fd] = connection, exchange
         exchange.connect_ns = None if connection.served else connection.connect_ns
-        sealed = connection.seal(exchange.request.payload)
+        sealed = connection.seal(self._replicas[connection.replica].head + exchange.request.payload)
         if not exchange.clock_running:
             exchange.sent_ns = time.monotonic_ns()
         if not connection.send(sealed):
@@ -192,13 +235,13 @@ class Streams:
 
     def _closed_by_server(self, connection: Connection, exchange: Exchange) -> None:
         waited_ns = time.monotonic_ns() - exchange.sent_ns
-        if connection.served and waited_ns < _STALE_WITHIN_NS and not exchange.received:
+        if connection.served and waited_ns < STALE_WITHIN_NS and not exchange.received:
             # After more than a few round trips the server may have dropped the request, so that time counts.
             exchange.clock_running = waited_ns > _PROMPT_CLOSE_NS + 3 * (connection.connect_ns or 0)
             del self._reading[connection.fd]
             self._drop(connection.fd)
             exchange.reconnects += 1
-            self._connect(exchange)
+            self._connect(exchange.replica, exchange)
         else:
             exchange.connection_closed()
             self._end(connection, exchange)
@@ -207,7 +250,7 @@ class Streams:
         del self._reading[connection.fd]
         if exchange.keep_alive and not connection.sending:
             connection.served += 1
-            self._idle[connection.fd] = connection
+            self._idle[connection.replica][connection.fd] = connection
         else:
             self._drop(connection.fd)
         now_ns, arrived_ns = time.monotonic_ns(), stamp_to_ns(connection.stamp) - self._wall_offset_ns
@@ -230,9 +273,10 @@ class Streams:
 
     def _drop(self, fd: int) -> None:
         self._poller.unregister(fd)
-        self._idle.pop(fd, None)
         self._opening.pop(fd, None)
-        self._connections.pop(fd).close()
+        connection = self._connections.pop(fd)
+        self._idle[connection.replica].pop(fd, None)
+        connection.close()
 
     def _follow_clock(self) -> None:
         step_ns = wall_offset_ns() - self._wall_offset_ns

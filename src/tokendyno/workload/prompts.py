@@ -16,6 +16,7 @@ _OPENER_CANDIDATES = 128
 _FEWEST_WORDS = 16
 _CHECKED_LENGTHS = (1, 7, 2000)
 _FIT_ATTEMPTS = 20
+_LONGEST_FITTED, _PIECE_TOKENS, _PIECES = 8192, 512, 64
 
 
 class Prompts:
@@ -23,6 +24,7 @@ class Prompts:
         """Without `count`, takes each common word for one token."""
         self._words = self._openers = np.array(COMMON_WORDS, dtype=object)
         self._count = None
+        self._pieces: list[tuple[str, int]] = []
         if count and not self._adopt_one_token_words(count, candidates or COMMON_WORDS):
             self._words = self._openers = np.array(COMMON_WORDS, dtype=object)
             self._count = count
@@ -30,12 +32,42 @@ class Prompts:
     def text(self, tokens: int, key: Sequence[int], prefix: str = "") -> str:
         """The same key gives the same text. `tokens` includes the prefix."""
         random = np.random.default_rng(key)
+        if self._count and tokens > _LONGEST_FITTED and not prefix:
+            return self._from_fitted_pieces(self._count, tokens, random)
         if self._count:
             return self._fit(self._count, tokens, random, prefix)
         if prefix:
             return " ".join([prefix, *self._draw(tokens - prefix.count(" ") - 1, random)])
         # The first word has no space before it, which changes the token, so it comes from its own list.
         return " ".join([random.choice(self._openers), *self._draw(tokens - 1, random)])
+
+    def from_blocks(self, keys: Sequence[Sequence[int]], block_tokens: int, tokens: int) -> str:
+        """Each key gives one block, so prompts whose first keys are equal begin alike. The last block is cut."""
+        pieces = []
+        for key, done in zip(keys, range(0, tokens, block_tokens), strict=False):
+            share = min(block_tokens, tokens - done) / block_tokens
+            if self._count:
+                words = self.text(block_tokens, key).split()
+            else:
+                random = np.random.default_rng(key)
+                words = [
+                    *([] if done else [random.choice(self._openers)]),
+                    *self._draw(block_tokens - (not done), random),
+                ]
+            pieces.append(" ".join(words[: round(share * len(words))]))
+        return " ".join(pieces)
+
+    def _from_fitted_pieces(self, count: CountTokens, tokens: int, random: np.random.Generator) -> str:
+        """Counting a long prompt again and again takes seconds, so it is an opening of its own and stock pieces."""
+        if not self._pieces:
+            fitted = (self._fit(count, _PIECE_TOKENS, np.random.default_rng(key), "") for key in range(_PIECES))
+            self._pieces = [(piece, count(f"the {piece}") - count("the")) for piece in fitted]
+        chosen = []
+        while tokens > 2 * _PIECE_TOKENS:
+            piece, size = self._pieces[random.integers(_PIECES)]
+            chosen.append(piece)
+            tokens -= size
+        return " ".join([self._fit(count, tokens, random, ""), *chosen])
 
     def _draw(self, words: int, random: np.random.Generator) -> list[str]:
         drawn: list[str] = self._words[random.integers(len(self._words), size=max(0, words))].tolist()

@@ -24,9 +24,10 @@ _MEANINGS = {
     Code.LENGTH_MISMATCH: "Lengths differ from those asked",
     Code.CACHE_HITS: "A prefix cache served prompts meant to be cold",
     Code.FEW_SAMPLES: "Too few requests for the SLO's percentile",
-    Code.LONG_DRAIN: "Many streams stood idle",
+    Code.LONG_DRAIN: "Too short to hold a steady load",
     Code.UNLIKE_REPEATS: "Repeats differ by over 20%",
-    Code.OVERLOAD: "The asked rate was not held",
+    Code.OVERLOAD: "The queue kept growing",
+    Code.RATE_LIMITED: "Requests were refused with a 429",
     Code.INCOMPLETE: "A point is incomplete",
     Code.CLIENT_BOUND: "The client was the limit",
 }
@@ -52,7 +53,7 @@ class Pricing(NamedTuple):
 
     def of(self, sweep: Sweep) -> float | None:
         level, gpus = recommended(sweep), number_fact(sweep.setup, "gpus")
-        if not (level and gpus and self.gpu_hour_usd):
+        if not (level and level.output_tps and gpus and self.gpu_hour_usd):
             return None
         return usd_per_mtok(level.output_tps, gpus, self.gpu_hour_usd, self.utilization)
 
@@ -106,16 +107,19 @@ def warning_counts(series: Sequence[Series]) -> Iterator[str]:
 def _for_one(series: Series, pricing: Pricing) -> Answer:
     sweep, usd = series.sweep, pricing.of(series.sweep)
     lines, level = list(sentences.verdicts(sweep)), recommended(sweep)
-    tiles = [_tile("Peak", sweep.peak)] if sweep.peak else []
+    tiles = [_tile("Peak", sweep.peak)] if sweep.peak and not sweep.max_load else []
     if len(sweep.levels) == 1:
         means = {"TTFT": sweep.levels[0].mean_ttft_ms.mean, "TPOT": sweep.levels[0].mean_tpot_ms.mean}
+        means = means if means["TTFT"] else {"E2E": sweep.levels[0].mean_e2e_ms.mean}
         tiles += [Tile(name, f"{format_number(ms)} ms", "on average") for name, ms in means.items() if ms]
+    if rtfx := max(each.rtfx.mean or 0 for each in sweep.levels):
+        tiles.append(Tile("Audio", f"{format_number(rtfx)} s", "transcribed each second, at most"))
     if sweep.slo and level:
-        tiles.append(Tile("Run at", str(level.load), f"{format_number(level.output_tps)} tok/s within the SLO"))
+        tiles.append(Tile("Run at", str(level.load), f"{level.speed} within the SLO"))
     if usd and level:
         tiles.append(Tile("Cost", dollars(usd, 3), "per million output tokens"))
         lines.append(f"At {level.load}, a million output tokens cost {dollars(usd, 3)}, given {pricing}.")
-    elif level:
+    elif level and level.output_tps:
         lines.append(_no_cost(pricing, gpus_known=bool(level.output_tps_per_gpu)))
     return Answer(
         str(series.named),
@@ -128,10 +132,10 @@ def _for_one(series: Series, pricing: Pricing) -> Answer:
 
 def _for_profile(members: Sequence[Series], pricing: Pricing) -> Answer:
     peaks = [(each, each.sweep.peak) for each in members if each.sweep.peak]
-    fastest, top = max(peaks, key=lambda pair: pair[1].output_tps)
+    fastest, top = max(peaks, key=lambda pair: pair[1].throughput)
     rising = "at least " * any(found.code == Code.PEAK_AT_EDGE for found in fastest.sweep.findings)
     tiles = [_tile("Highest peak", top)]
-    speed = f"{rising}{format_number(top.output_tps)} tok/s at {top.load}"
+    speed = f"{rising}{top.speed} at {top.load}"
     lines = [f"{_with_gpus(fastest)} has the highest peak of {len(members)}: {speed}."]
     counted = sum(bool(peak.output_tps_per_gpu) for _, peak in peaks)
     among = "" if counted == len(members) else f" of the {counted} with a known GPU count"
@@ -143,7 +147,7 @@ def _for_profile(members: Sequence[Series], pricing: Pricing) -> Answer:
         for each in members
         if each.sweep.slo and each.sweep.best_under_slo
     ]:
-        each, slo, best = max(within, key=lambda found: found[2].output_tps)
+        each, slo, best = max(within, key=lambda found: found[2].throughput)
         tiles.append(_tile("Best under the SLO", best))
         lines.append(f"Under {slo.in_words}, {_with_gpus(each)} is fastest: run it at {best.load}.")
     else:
@@ -164,7 +168,7 @@ def _with_gpus(series: Series) -> str:
 
 
 def _tile(label: str, peak: Peak) -> Tile:
-    return Tile(label, f"{format_number(peak.output_tps)} tok/s", f"at {peak.load}")
+    return Tile(label, peak.speed, f"at {peak.load}")
 
 
 def _no_cost(pricing: Pricing, gpus_known: bool) -> str:

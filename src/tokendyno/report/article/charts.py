@@ -1,14 +1,14 @@
 """Which charts the data allow, and what would supply the others."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
+from tokendyno.core.samples import FROM_ARRIVAL
+from tokendyno.report.article.chart import Chart, Datasets, values_of
 from tokendyno.report.article.datasets import Row
 from tokendyno.report.article.specs import (
     INK,
     LOG_TICKS,
     Axis,
-    Spec,
     by_series,
     curves,
     layer,
@@ -16,31 +16,13 @@ from tokendyno.report.article.specs import (
     value_axis,
     whiskers,
 )
-
-Datasets = Mapping[str, Sequence[Row]]
+from tokendyno.report.article.traffic_charts import part_charts, special_charts
 
 _PER_REQUEST = "per-request data: a tokendyno run, vLLM's --save-detailed or SGLang's --output-details"
-_LATENCIES = {"ttft": "Time to first token", "tpot": "Time per output token", "itl": "Gap between tokens"}
+_STREAMED = {"ttft": "Time to first token", "tpot": "Time per output token", "itl": "Gap between tokens"}
+_LATENCIES = _STREAMED | {"e2e": "Time to the whole reply"}
 _USER_SPEED = Axis("user_tps", "Speed for one user (tok/s)")
 _TPS = ("tps", "output tok/s")
-
-
-class Chart(NamedTuple):
-    name: str
-    title: str
-    caption: str
-    data: str
-    needs: list[str]  # it has something to draw if a row of its data has all of these
-    wants: str  # what would supply it
-    layers: list[Spec]
-    follows_what_if: bool = False
-    one_series: bool = False
-    at_one_level: bool = False
-    left_out: bool = False
-
-    def rows(self, datasets: Datasets) -> list[Row]:
-        rows = [] if self.left_out else datasets[self.data]
-        return [row for row in rows if all(row.get(field) is not None for field in self.needs)]
 
 
 def all_charts(datasets: Datasets) -> Iterator[Chart]:
@@ -70,20 +52,18 @@ def _charts(datasets: Datasets) -> Iterator[Chart]:
     loads = [axis for axis in loads if axis.ticks] or loads[:1]
     for x in loads:
         suffix, qualifier = ("-by-rate", " by arrival rate") if x.field == "rate" and len(loads) > 1 else ("", "")
-        against_load = [_throughput(x, levels), _goodput(x), *(_latency(x, metric, datasets) for metric in _LATENCIES)]
-        for chart in [*against_load, _first_visible(x, levels), _change(x)]:
+        against_load = [_throughput(x, levels), _goodput(x), *(_latency(x, metric, datasets) for metric in _STREAMED)]
+        against_load += [_latency(x, "e2e", datasets)] if values_of(levels, "e2e") else []
+        for chart in [*special_charts(x, datasets), *against_load, _first_visible(x, levels), _change(x)]:
             yield chart._replace(name=chart.name + suffix, title=chart.title + qualifier)
+    yield from part_charts(datasets)
     yield from (_frontier(), _cost())
     yield from (_distribution(metric, datasets["distribution"]) for metric in ("ttft", "tpot"))
     yield _timeline()
 
 
-def _values(rows: Sequence[Row], *fields: str) -> list[float]:
-    return [row[field] for row in rows for field in fields if row.get(field)]
-
-
 def _load_axis(field: str, title: str, levels: Sequence[Row]) -> Axis:
-    values = sorted({float(f"{value:.3g}") if field == "rate" else value for value in _values(levels, field)})
+    values = sorted({float(f"{value:.3g}") if field == "rate" else value for value in values_of(levels, field)})
     return Axis(field, title, log=True, ticks=values if len(values) <= 12 else [2.0**power for power in range(-6, 20)])
 
 
@@ -101,7 +81,7 @@ def _throughput(x: Axis, levels: Sequence[Row]) -> Chart:
         layer("levels", [x.field, "tps", "calm"], label, **position, text={"field": "calm"}) | {"name": "detail_note"},
     ]
     caption = "Rings mark saturation, or what their label says."
-    caption += " Whiskers are 95% intervals over repeats." if _values(levels, "tps_high") else ""
+    caption += " Whiskers are 95% intervals over repeats." if values_of(levels, "tps_high") else ""
     return Chart(
         "throughput", "Throughput", caption, "levels", [x.field, "tps"], "a throughput at a known load", layers
     )
@@ -121,7 +101,7 @@ def _goodput(x: Axis) -> Chart:
 
 
 def _latency(x: Axis, metric: str, datasets: Datasets) -> Chart:
-    y = value_axis(metric, f"{metric.upper()} (ms)", _values(datasets["levels"], metric, f"{metric}_p99"))
+    y = value_axis(metric, f"{metric.upper()} (ms)", values_of(datasets["levels"], metric, f"{metric}_p99"))
     hover = tooltip(*((f"{metric}_{statistic}", f"{statistic}, ms") for statistic in ("mean", "p50", "p90", "p99")))
     band = {"x": x.encoding(), "y": y.encoding(), "y2": {"field": f"{metric}_p99"}, **by_series("color")}
     own = {"transform": [{"filter": {"field": "metric", "equal": metric}}]}
@@ -138,13 +118,14 @@ def _latency(x: Axis, metric: str, datasets: Datasets) -> Chart:
         *curves("levels", x, y, hover),
     ]
     caption = "The median (or else the mean), and for up to four systems a band up to the 99th percentile."
+    caption += " In tokendyno's runs, from the scheduled arrival." * (x.field == "rate" and metric in FROM_ARRIVAL)
     return Chart(
         metric, _LATENCIES[metric], caption, "levels", [x.field, metric], f"results with {metric.upper()}", layers, True
     )
 
 
 def _first_visible(x: Axis, levels: Sequence[Row]) -> Chart:
-    y = value_axis("ttfv", "Median time (ms)", _values([row for row in levels if row["ttfv"]], "ttft", "ttfv"))
+    y = value_axis("ttfv", "Median time (ms)", values_of([row for row in levels if row["ttfv"]], "ttft", "ttfv"))
     first = {"x": x.encoding(), "y": y._replace(field="ttft").encoding(), **by_series("color")}
     needs = [x.field, "ttft", "ttfv"]
     layers = [
@@ -199,7 +180,7 @@ def _cost() -> Chart:
 
 
 def _distribution(metric: str, rows: Sequence[Row]) -> Chart:
-    x, y = value_axis(metric, f"{metric.upper()} (ms)", _values(rows, metric)), Axis("share", "Requests within (%)")
+    x, y = value_axis(metric, f"{metric.upper()} (ms)", values_of(rows, metric)), Axis("share", "Requests within (%)")
     line, points = curves(
         "distribution", x, y, tooltip((metric, "ms"), ("share", "percentile")), order={"field": "share"}
     )

@@ -8,13 +8,15 @@ from tokendyno.core.results import Level, Results
 from tokendyno.core.slo import Slo
 from tokendyno.report import sentences
 from tokendyno.report.article.answer import Answer, Pricing, answered_apart, answers, warning_counts
-from tokendyno.report.article.charts import Chart, Datasets, all_charts
-from tokendyno.report.article.datasets import change_rows, level_rows, limit_rows, partner_of
+from tokendyno.report.article.chart import Chart, Datasets
+from tokendyno.report.article.charts import all_charts
+from tokendyno.report.article.datasets import change_rows, level_rows, limit_rows, part_rows, partner_of
 from tokendyno.report.article.method import Method, method_of
 from tokendyno.report.article.requests import FindLatencies, Requests
 from tokendyno.report.article.series import Series, series_of
 from tokendyno.report.comparison_view import comparison_blocks
 from tokendyno.report.document import Block, Column, Table, table_of, through
+from tokendyno.report.parts_view import TITLES, Joined, joined_parts, part_columns, parts_caption
 from tokendyno.report.results_view import NAME_COLUMNS, SUMMARY_COLUMNS
 from tokendyno.report.sweep_view import FIGURE_COLUMNS, legend, load_column
 
@@ -71,6 +73,7 @@ def compose(brief: Brief, find_latencies: FindLatencies) -> Article:
         "levels": [row for each in series for row in level_rows(each, *pricing)],
         "limits": limit_rows(slo),
         "changes": list(change_rows(brief.comparison, series)) if brief.comparison else [],
+        "parts": [row for each in series for row in part_rows(each)],
         "distribution": [row for each in series for row in requests.distribution_rows(each)],
         "timeline": [row for each in series for row in requests.timeline_rows(each)],
     }
@@ -138,3 +141,10 @@ def _tables(series: Sequence[Series]) -> Iterator[DataTable]:
     figures: list[Column[tuple[Series, Level]]] = through(lambda row: row[1], [load_column("load"), *FIGURE_COLUMNS])
     caption = legend([level for _, level in rows])
     yield DataTable("levels", "Every level", table_of(rows, names + figures), [each.name for each, _ in rows], caption)
+    for by, title in TITLES.items():
+        if parts := [(each, joined) for each in series for joined in joined_parts(each.sweep, by)]:
+            owners: list[Column[tuple[Series, Joined]]] = through(lambda row: row[0].named, NAME_COLUMNS)
+            table = table_of(parts, owners + through(lambda row: row[1], part_columns(by)))
+            yield DataTable(
+                f"by-{by}", title, table, [each.name for each, _ in parts], parts_caption(parts[0][0].sweep)
+            )

@@ -1,6 +1,6 @@
 """The rows that the charts draw. Each names its series, by which the page filters."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -9,25 +9,30 @@ from tokendyno.analysis.curve import FAILURE_LIMIT
 from tokendyno.analysis.levels import points_by_load
 from tokendyno.core.comparison import Comparison, Pair
 from tokendyno.core.findings import Code
-from tokendyno.core.results import AtLoad, Load, Point
+from tokendyno.core.results import SEVERAL_AN_EVENT, AtLoad, Load, Point, Stats
 from tokendyno.core.setup import number_fact
 from tokendyno.core.slo import Slo
 from tokendyno.report.article.series import Series
+from tokendyno.report.parts_view import TITLES, joined_parts
+from tokendyno.report.text import printable
 
 Row = dict[str, Any]
 
-_MARKED = (Code.SATURATION, Code.COLLAPSE, Code.OSCILLATION, Code.CLIENT_BOUND, Code.INCOMPLETE)
+_MARKED = (Code.SATURATION, Code.COLLAPSE, Code.OSCILLATION, Code.OVERLOAD, Code.CLIENT_BOUND, Code.INCOMPLETE)
 
 
 def level_rows(series: Series, gpu_hour_usd: float | None, utilization: float) -> Iterator[Row]:
     sweep, runs = series.sweep, points_by_load(series.sweep.points)
     gpus = number_fact(sweep.setup, "gpus")
+    generates = sweep.workload.output_tokens != 0
+    several_an_event = any((level.tokens_per_event.mean or 0) > SEVERAL_AN_EVENT for level in sweep.levels)
+    shares_prompts = bool(sweep.workload.shared_prefix_tokens) or not sweep.workload.cold
     for order, level in enumerate(sweep.levels):
         marks = [found.code for found in sweep.findings if Load.of(found) == level.load]
         mark = ", ".join(code.replace("_", " ") for code in _MARKED if code in marks) or None
-        usd = None
-        if gpus and gpu_hour_usd and level.trusted and level.throughput:
-            usd = usd_per_mtok(level.throughput, gpus, gpu_hour_usd, utilization)
+        usd, per_event, cached = None, level.tokens_per_event.mean, level.cached_share.mean
+        if gpus and gpu_hour_usd and level.trusted and level.output_tps.mean:
+            usd = usd_per_mtok(level.output_tps.mean, gpus, gpu_hour_usd, utilization)
         yield {
             "series": series.name,
             "order": order,
@@ -36,11 +41,15 @@ def level_rows(series: Series, gpu_hour_usd: float | None, utilization: float) -
             "failing": level.failed_share > FAILURE_LIMIT,
             "mark": mark,
             "calm" if mark == Code.SATURATION else "alarm": mark,  # a crowded chart labels only the second
-            "gpus": gpus,
-            "tps": level.output_tps.mean,
+            "gpus": gpus if generates else None,
+            "tps": level.output_tps.mean if generates else None,
+            "input_tps": None if generates else level.input_tps.mean,
+            "rtfx": level.rtfx.mean,
+            "tokens_per_event": per_event if several_an_event else None,
+            "cached": None if not shares_prompts or cached is None else 100 * cached,
             "tps_low": level.output_tps.ci95_low and max(0, level.output_tps.ci95_low),
             "tps_high": level.output_tps.ci95_high,
-            "per_gpu": level.output_tps_per_gpu if level.trusted else None,
+            "per_gpu": level.output_tps_per_gpu if level.trusted and generates else None,
             "user_tps": level.user_tps.mean,
             "request_rps": level.request_rps.mean,
             "goodput": level.goodput_rps.mean,
@@ -48,10 +57,40 @@ def level_rows(series: Series, gpu_hour_usd: float | None, utilization: float) -
             "usd": usd,
             **{
                 key: value
-                for metric in ("ttft", "ttfv", "tpot", "itl")
+                for metric in ("ttft", "ttfv", "tpot", "itl", *(["e2e"] if _has_only_e2e(runs[level.load]) else []))
                 for key, value in _band(runs[level.load], metric)
             },
         }
+
+
+def _has_only_e2e(runs: Sequence[Point]) -> bool:
+    return all(point.ttft_ms == Stats() for point in runs)
+
+
+def part_rows(series: Series) -> Iterator[Row]:
+    """At the level in focus. Where there is no first token, the wait for the whole reply stands in for it."""
+    for by in TITLES:
+        for order, joined in enumerate(joined_parts(series.sweep, by)):
+            if joined.load == series.sweep.load_in_focus:
+                first, streamed = joined.runs[0], any(part.ttft_ms.p50 for part in joined.runs)
+                waits = [part.ttft_ms if streamed else part.e2e_ms for part in joined.runs]
+                middle_s = None if first.from_s is None or first.to_s is None else (first.from_s + first.to_s) / 2
+                yield {
+                    "series": series.name,
+                    "load": str(joined.load),
+                    "order": order,
+                    f"by_{by}": middle_s if by == "window" else printable(first.name),
+                    "arrival_rps": joined.mean(lambda part: part.arrival_rps),
+                    "first": _mean_of(wait.p50 for wait in waits),
+                    "first_p99": _mean_of(wait.p99 for wait in waits),
+                    "tpot": joined.mean(lambda part: part.tpot_ms.p50) or None,
+                    "tpot_p99": joined.mean(lambda part: part.tpot_ms.p99),
+                }
+
+
+def _mean_of(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
 
 
 def load_fields(level: AtLoad) -> Row:
@@ -60,11 +99,10 @@ def load_fields(level: AtLoad) -> Row:
 
 
 def _band(runs: Sequence[Point], metric: str) -> Iterator[tuple[str, float | None]]:
-    def over_runs(statistic: str) -> float | None:
-        values = [value for point in runs if (value := getattr(point.latency(metric), statistic)) is not None]
-        return fmean(values) if values else None
-
-    figures = {statistic: over_runs(statistic) for statistic in ("mean", "p50", "p90", "p99")}
+    figures = {
+        statistic: _mean_of(getattr(point.judged_latency(metric), statistic) for point in runs)
+        for statistic in ("mean", "p50", "p90", "p99")
+    }
     yield from ((f"{metric}_{statistic}", value) for statistic, value in figures.items())
     yield metric, figures["p50"] or figures["mean"] or figures["p99"]  # a log axis has no place for zero
 

@@ -12,7 +12,8 @@ from jinja2 import Environment, StrictUndefined
 from tokendyno._version import __version__
 from tokendyno.core.results import as_strict_json
 from tokendyno.core.slo import DEFAULT_ATTAINMENT, STATISTICS, Limit
-from tokendyno.report.article.charts import Chart, absence_lines
+from tokendyno.report.article.chart import Chart
+from tokendyno.report.article.charts import absence_lines
 from tokendyno.report.article.content import Article
 from tokendyno.report.article.requests import MOST_REQUESTS
 from tokendyno.report.article.series import crowded_profiles

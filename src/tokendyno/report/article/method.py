@@ -44,15 +44,16 @@ def _warm_up(sweep: Sweep) -> str | None:
     count = sweep.settings["warmup"]
     if count == 0:
         return "none"
-    return (
-        f"{'one short request a stream' if count is None else f'{count} short requests'} before each point, uncounted"
-    )
+    by_default = "a few short requests" if sweep.points[0].open_loop else "one short request a stream"
+    return f"{by_default if count is None else f'{count} short requests'} before each point, uncounted"
 
 
 def _cache_state(sweep: Sweep) -> str | None:
     parts = []
     if any(found.code == Code.CACHE_HITS for found in sweep.findings):
         parts.append("warm: the server reported hits")
+    elif sweep.settings and not sweep.workload.cold:
+        parts.append("prompts may share prefixes, as the workload has them")
     elif sweep.settings:
         shared = sweep.workload.shared_prefix_tokens
         parts.append(f"a shared prefix of {shared} tokens" if shared else "no two prompts share a prefix")
@@ -81,6 +82,17 @@ def _client_load(sweep: Sweep) -> str | None:
     )
 
 
+def _arrivals(sweep: Sweep) -> str | None:
+    settings = sweep.settings
+    if not settings:
+        return "at a rate" if any(level.rate for level in sweep.levels) else "closed loop"
+    if not sweep.points[0].open_loop:
+        return "closed loop: each stream sends when its last reply has ended"
+    kind = settings.get("arrivals") or ("gamma" if settings.get("burstiness") else "poisson")
+    timing = "at the trace's times" if settings.get("trace") else f"{kind} arrivals"
+    return f"open loop, {timing}" + (f", on a ramp of {settings['ramp']} req/s" if settings.get("ramp") else "")
+
+
 def _runs(sweep: Sweep) -> str:
     most = max(level.repeats for level in sweep.levels)
     return "one, so the noise is unknown" if most == 1 else f"up to {most}"
@@ -94,7 +106,8 @@ _TOPICS: dict[str, Callable[[Sweep], str | None]] = {
     "Driver": _facts("driver", "cuda"),
     "Engine": _engine,
     "Parallelism": _facts("tp", "pp", "dp", "ep"),
-    "Lengths": lambda sweep: sentences.lengths(sweep.workload) if sweep.workload.profile else None,
+    "Lengths": lambda sweep: sentences.lengths(sweep.workload) if sweep.workload.profile or sweep.settings else None,
+    "Load": _arrivals,
     "Runs a level": _runs,
     "Warm-up": _warm_up,
     "Cache state": _cache_state,
@@ -115,22 +128,31 @@ def method_of(series: Sequence[Series]) -> Method:
             columns.append(Column(topic, [text or "unknown" for text in texts].__getitem__, numeric=False))
         elif texts[0]:
             shared.append((topic, texts[0]))
-    commands = dict.fromkeys(shlex.join(_command(each.sweep)) for each in series if _closed_loop_levels(each.sweep))
+    commands = dict.fromkeys(
+        shlex.join(_command(each.sweep)) for each in series if each.sweep.settings or _levels(each.sweep)
+    )
     differing = table_of(range(len(series)), columns if columns[1:] else [])
     return Method(shared, differing, unknown, list(commands), not all(each.sweep.settings for each in series))
 
 
-def _closed_loop_levels(sweep: Sweep) -> list[int]:
-    return [level.concurrency for level in sweep.levels if level.concurrency and not level.rate]
+def _levels(sweep: Sweep) -> dict[str, list[float]]:
+    """The flags for an imported sweep's closed loop or, where it has none, its rates."""
+    if streams := [level.concurrency for level in sweep.levels if level.concurrency and not level.rate]:
+        return {"concurrency": [*streams]}
+    flags = {
+        name: sorted({getattr(level, name) for level in sweep.levels} - {None}) for name in ("rate", "concurrency")
+    }
+    return flags if flags["rate"] else {}
 
 
 def _command(sweep: Sweep) -> Iterator[str]:
     settings = sweep.settings or {
         "model": sweep.setup.get("model"),
         "profile": sweep.workload.profile and sweep.workload.name,
-        "concurrency": _closed_loop_levels(sweep),
+        **_levels(sweep),
     }
-    yield from ("tokendyno", "bench", str(settings.get("url", "URL")))
+    urls = settings.get("url", "URL")
+    yield from ("tokendyno", "bench", *(urls if isinstance(urls, list) else [str(urls)]))
     for name, value in settings.items():
         flag = flag_of(name)
         if (

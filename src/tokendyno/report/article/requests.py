@@ -7,7 +7,7 @@ import msgspec
 
 from tokendyno.analysis.levels import points_by_load
 from tokendyno.core.results import Point
-from tokendyno.core.samples import Floats, Latencies
+from tokendyno.core.samples import Floats, Latencies, request_count
 from tokendyno.core.slo import METRICS
 from tokendyno.report.article.datasets import Row
 from tokendyno.report.article.series import Series
@@ -21,7 +21,7 @@ _TIMELINE_REQUESTS = 120
 class Requests:
     def __init__(self, series: Sequence[Series], find: FindLatencies) -> None:
         self._found = {id(point): found for each in series for point in each.sweep.points if (found := find(point))}
-        sizes = sorted(len(found["ttft"]) for found in self._found.values())
+        sizes = sorted(request_count(found) for found in self._found.values())
         self.total = sum(sizes)
         self._most_a_point = _fair_share(sizes, MOST_REQUESTS)
 
@@ -36,9 +36,10 @@ class Requests:
                 {
                     "completed": point.completed,
                     "failed": point.failed or 0,
+                    "overloaded": bool(point.queue_growth_rps),
                     "duration_s": point.duration_s,
                     "recorded_goodput": None if series.sweep.slo and series.sweep.settings else point.goodput_rps,
-                    "stats": {metric: msgspec.structs.asdict(point.latency(metric)) for metric in METRICS},
+                    "stats": {metric: msgspec.structs.asdict(point.judged_latency(metric)) for metric in METRICS},
                     "requests": self._packed(point),
                 }
                 for point in points
@@ -51,13 +52,13 @@ class Requests:
 
         shares = np.linspace(0, 100, 101)
         for metric in ("ttft", "tpot"):
-            values = np.concatenate([found[metric] for _, found in runs])
+            values = np.concatenate([found.get(metric, np.empty(0)) for _, found in runs])
             if len(values := values[values > 0]):
                 for share, ms in zip(shares.tolist(), np.percentile(values, shares).tolist(), strict=True):
                     yield {"series": series.name, "load": str(runs[0][0].load), metric: ms, "share": share}
 
     def timeline_rows(self, series: Series) -> Iterator[Row]:
-        for point, found in [run for run in self._in_focus(series) if "start_s" in run[1]][:1]:
+        for point, found in [run for run in self._in_focus(series) if {"start_s", "ttft"} <= run[1].keys()][:1]:
             columns = (found[name][:_TIMELINE_REQUESTS].tolist() for name in ("start_s", "ttft", "ttfv", "e2e"))
             for number, (start_s, ttft, ttfv, e2e) in enumerate(zip(*columns, strict=True), 1):
                 visible = ttfv if ttfv >= ttft else e2e  # NaN where the answer never began
@@ -77,10 +78,7 @@ class Requests:
                         }
 
     def _in_focus(self, series: Series) -> list[tuple[Point, Latencies]]:
-        """The runs at the level to run at, else at the peak, else at the highest."""
-        sweep = series.sweep
-        load = (sweep.best_under_slo or sweep.peak or sweep.levels[-1]).load
-        points = points_by_load(sweep.points)[load]
+        points = points_by_load(series.sweep.points)[series.sweep.load_in_focus]
         return [(point, self._found[id(point)]) for point in points if id(point) in self._found]
 
     def _packed(self, point: Point) -> dict[str, str] | None:
@@ -88,7 +86,7 @@ class Requests:
             return None
         import numpy as np
 
-        count = len(found["ttft"])
+        count = request_count(found)
         chosen = np.random.default_rng(0).permutation(count)[: self._most_a_point]  # a stride could follow the waves
         return {metric: _float32_base64(found[metric][chosen]) for metric in METRICS if metric in found}
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import quote
 
-from tokendyno.report.article.charts import Chart, absence_lines
+from tokendyno.report.article.chart import Chart
+from tokendyno.report.article.charts import absence_lines
 from tokendyno.report.article.content import Article
 from tokendyno.report.article.series import Series, crowded_profiles
 from tokendyno.report.article.specs import CONFIG, INK, MOST_SERIES_IN_DETAIL, MUTED, Spec

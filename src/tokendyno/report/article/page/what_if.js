@@ -15,7 +15,7 @@ function judgeBySummary(run, { limits, attainment }) {
     const value = run.stats[metric][statistic || "p99"];
     return value === null ? null : value <= ms;
   });
-  verdicts.push(1 - run.failed / sent >= attainment && run.completed !== 0);
+  verdicts.push(1 - run.failed / sent >= attainment && run.completed !== 0 && !run.overloaded);
   // A goodput that the file records was for other limits than the reader's.
   return { met: verdicts.includes(false) ? false : verdicts.includes(null) ? null : true, goodput: null };
 }
@@ -28,7 +28,7 @@ function judge(run, slo) {
     const bound = Math.fround(ms);
     return (index) => values[index] <= bound || (Number.isNaN(values[index]) && MET_WHEN_ABSENT.has(metric));
   });
-  const kept = unpack(run, "ttft").length;
+  const kept = unpack(run, Object.keys(run.requests)[0]).length;
   let within = 0;
   for (let index = 0; index < kept; index++) within += tests.every((test) => test(index));
   const good = kept ? (within * run.completed) / kept : 0;
@@ -38,7 +38,7 @@ function judge(run, slo) {
     return value === null ? MET_WHEN_ABSENT.has(metric) && run.completed > 0 : value <= ms;
   });
   return {
-    met: statisticsHold && good / Math.max(1, run.completed + run.failed) >= slo.attainment,
+    met: statisticsHold && !run.overloaded && good / Math.max(1, run.completed + run.failed) >= slo.attainment,
     goodput: each.length && run.duration_s ? good / run.duration_s : null,
   };
 }
@@ -59,7 +59,8 @@ function reassess(level, runs, { price, utilization, slo }) {
 }
 
 function recommend(levels, underSlo) {
-  const candidates = levels.filter((level) => level.trusted && level.tps && (!underSlo || level.slo_met));
+  const speed = (level) => level.tps ?? level.input_tps;
+  const candidates = levels.filter((level) => level.trusted && speed(level) && (!underSlo || level.slo_met));
   const sound = candidates.filter(({ failing }) => !failing);
-  return (sound.length ? sound : candidates).reduce((best, level) => (best && best.tps >= level.tps ? best : level), null);
+  return (sound.length ? sound : candidates).reduce((best, level) => (best && speed(best) >= speed(level) ? best : level), null);
 }

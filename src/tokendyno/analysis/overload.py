@@ -1,0 +1,53 @@
+"""Whether an open loop's queue kept growing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tokendyno.core.samples import Floats, Sample, floats
+
+_FEWEST_REQUESTS = 8
+_LEAST_GROWTH = 0.03  # of the arrivals; a queue that grows more slowly cannot be told from one that wanders
+_LEAST_WAIT_GROWTH_S = 0.1
+_NOISE_DEVIATIONS = 4
+
+
+def queue_growth_rps(samples: Sequence[Sample], steady: bool) -> float | None:
+    """How many more requests arrived each second than were served. None if the server kept up.
+
+    A server either queues what it cannot take, so that first tokens come ever later, or takes it all and slows down.
+    The second is looked for only at a `steady` rate, since a rising one fills any server.
+    """
+    ordered = sorted(samples, key=lambda sample: sample.arrival_s)
+    arrivals = floats(sample.arrival_s for sample in ordered)
+    if len(ordered) < _FEWEST_REQUESTS or arrivals[-1] <= arrivals[0]:
+        return None
+    begun = floats(s.end_s if s.error else s.start_s + s.token_ms[0] / 1000 for s in ordered)
+    growth = _from_waits(arrivals, begun - arrivals)
+    if growth is None and steady and not ordered[0].tags.turn:
+        growth = _from_backlog(arrivals, floats(sample.end_s for sample in ordered))
+    return growth
+
+
+def _from_waits(arrivals: Floats, waits: Floats) -> float | None:
+    times, medians = (np.array([np.median(quarter) for quarter in np.array_split(v, 4)]) for v in (arrivals, waits))
+    rose = medians[3] - medians[0] > max(medians[0], _LEAST_WAIT_GROWTH_S)
+    # The first half may only fill the batch, so it need not rise.
+    if not (rose and medians[3] > medians[2] > medians[1] and times[3] > times[2]):
+        return None
+    slope = float((medians[3] - medians[2]) / (times[3] - times[2]))
+    rate = (len(arrivals) - 1) / float(arrivals[-1] - arrivals[0])
+    return rate * slope / (1 + slope) if slope > _LEAST_GROWTH else None
+
+
+def _from_backlog(arrivals: Floats, ends: Floats) -> float | None:
+    settled_s = arrivals[0] + 2 * np.median((ends - arrivals)[: len(ends) // 4])
+    if settled_s > (arrivals[0] + arrivals[-1]) / 2:
+        return None  # too short to have reached a steady state
+    moments = np.linspace(settled_s, arrivals[-1], 400)
+    in_system = np.searchsorted(arrivals, moments, "right") - np.searchsorted(np.sort(ends), moments, "right")
+    means = in_system.reshape(4, -1).mean(axis=1)
+    growth = float((means[3] - means[0]) / (0.75 * (arrivals[-1] - settled_s)))
+    rate = (len(arrivals) - 1) / float(arrivals[-1] - arrivals[0])
+    beyond_noise = means[3] - means[0] > _NOISE_DEVIATIONS * np.sqrt(means[0] + 1)
+    return growth if beyond_noise and (np.diff(means) > 0).all() and growth > _LEAST_GROWTH * rate else None

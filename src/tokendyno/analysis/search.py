@@ -1,0 +1,190 @@
+"""The search for the highest load that meets an SLO: where it stands, and which load to try next.
+
+Both follow from the points alone, so a resumed search goes on where it was.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tokendyno.analysis.levels import points_by_load
+from tokendyno.core.results import MaxLoad, Point
+from tokendyno.core.slo import Limit, Slo
+
+PRECISION = 1.05  # the search ends when the load that misses is within this factor of the one that holds
+_STEP = 1.044  # a little less, so that rounding cannot leave the bracket too wide
+_BLIND_JUMP, _LONGEST_JUMP = 4.0, 8.0
+_LATE = 7  # points
+_STEEP = 1.3  # times the limit; if a line keeps failing to find such an edge, halving does
+_NARROWEST_SHARE = 0.15  # a guess keeps this share of a wide bracket on each side, so that a bad model costs little
+
+
+class Tried(NamedTuple):
+    load: float
+    runs: list[Point]
+
+    @property
+    def holds(self) -> bool:
+        return all(run.trusted and run.slo_met for run in self.runs)
+
+    @property
+    def worst(self) -> Point:
+        return min(self.runs, key=lambda run: bool(run.slo_met))
+
+
+class Bracket(NamedTuple):
+    below: list[Tried]  # all hold; ascending
+    above: list[Tried]  # the first misses
+
+
+def _bracket(points: Sequence[Point], by: str) -> Bracket:
+    complete = [point for point in points if not point.incomplete_reason and getattr(point, by)]
+    tried = sorted(Tried(getattr(load, by), runs) for load, runs in points_by_load(complete).items())
+    edge = next((index for index, each in enumerate(tried) if not each.holds), len(tried))
+    return Bracket(tried[:edge], tried[edge:])
+
+
+def max_load(points: Sequence[Point], by: str, slo: Slo) -> MaxLoad:
+    below, above = _bracket(points, by)
+    return MaxLoad(
+        by=by,
+        holds_at=below[-1].load if below else None,
+        misses_at=above[0].load if above else None,
+        binding=_binding(above[0].worst, slo) if above else (),
+        confirmed=bool(below) and len(below[-1].runs) > 1,
+        points=len(points),
+    )
+
+
+def _binding(point: Point, slo: Slo) -> tuple[str, ...]:
+    if not point.trusted:
+        return ("client",)
+    pressures = {str(limit): _pressure(point, limit, slo) or 0 for limit in slo.limits}
+    failing = 1 - point.failed_share < slo.attainment
+    # A failed request misses every limit, which does not make those limits the cause.
+    missed = [c.limit for c in point.slo_checks if c.met is False and (not failing or pressures.get(c.limit, 0) > 1)]
+    found = ["failures"] * failing + sorted(missed, key=lambda limit: -pressures.get(limit, 0))
+    found += ["overload"] * bool(point.queue_growth_rps)
+    return tuple(found) or tuple(pressures)  # no limit alone, but all together
+
+
+def _pressure(point: Point, limit: Limit, slo: Slo) -> float | None:
+    """The latency that the limit tests, as a multiple of the limit."""
+    nearest = min((50, 90, 95, 99), key=lambda percent: abs(percent - 100 * slo.attainment))
+    value: float | None = getattr(point.judged_latency(limit.metric), limit.statistic or f"p{nearest}")
+    return value and value / limit.ms
+
+
+def next_load(points: Sequence[Point], by: str, slo: Slo, passes: int, bounds: tuple[float, float]) -> float | None:
+    """None when the answer has held `passes` times, or when the search has reached one of its bounds."""
+    last = points[-1]
+    if last.client_bound and sum(point.load == last.load for point in points) == 1:
+        return float(getattr(last, by))  # it may have been a passing hold-up
+    below, above = _bracket(points, by)
+    if not below:
+        guess = _rounded(max(bounds[0], _downwards(above, by, slo)), by)
+        return guess if guess < above[0].load and not _too_slow_when_alone(above[0].worst, by) else None
+    low = below[-1].load
+    if not above and _sent_all_at_once(below[-1].worst):
+        guess = low
+    elif not above:
+        guess = _rounded(min(bounds[1], _upwards(below, by, slo)), by)
+    elif not _narrow_enough(below, above, by, slo, len(points)):
+        streak = next((back for back, point in enumerate(reversed(points)) if point.slo_met != last.slo_met), 1)
+        guess = _rounded(_between(below, above, by, slo, streak), by)
+        guess = min(max(guess, low + 1), above[0].load - 1) if by == "concurrency" else guess
+    else:
+        guess = low
+    return guess if guess > low or len(below[-1].runs) < passes else None
+
+
+def _narrow_enough(below: Sequence[Tried], above: Sequence[Tried], by: str, slo: Slo, points: int) -> bool:
+    """Late in a search, a bracket of twice the width will do if the latencies put the edge in its lower part."""
+    low, high = below[-1].load, above[0].load
+    if points >= _LATE and PRECISION * low < high <= PRECISION**2 * low and not above[0].worst.queue_growth_rps:
+        return (_crossing(below[-1], above[0], by, slo) or high) <= _STEP * low
+    return high <= PRECISION * low
+
+
+def _rounded(load: float, by: str) -> float:
+    return float(f"{load:.3g}") if by == "rate" else max(1, round(load))
+
+
+def _too_slow_when_alone(point: Point, by: str) -> bool:
+    return by == "rate" and (point.mean_in_flight or 1) < 0.15 and not point.failed
+
+
+def _sent_all_at_once(point: Point) -> bool:
+    """A higher rate would then be the same load."""
+    return bool(point.rate) and (point.mean_in_flight or 0) > 0.8 * (point.completed or 0) > 8
+
+
+def _crossing(a: Tried, b: Tried, by: str, slo: Slo) -> float | None:
+    """The lowest load at which a line through two levels reaches a limit.
+
+    Latency grows in step with the streams in a batch. By Little's law its inverse then falls in step with the rate.
+    """
+    crossings = []
+    for limit in slo.limits:
+        near, far = _pressure(a.worst, limit, slo), _pressure(b.worst, limit, slo)
+        if near and far and far > near:
+            near, far = (1 / near, 1 / far) if by == "rate" else (near, far)
+            crossings.append(a.load + (b.load - a.load) * (1 - near) / (far - near))
+    return min(crossings, default=None)
+
+
+def _capacity(above: Sequence[Tried], by: str) -> float | None:
+    """The rate that the server kept up when it was overloaded."""
+    worst = [tried.worst for tried in above if by == "rate"]
+    return next(
+        (max(p.request_rps or 0, (p.rate or 0) - p.queue_growth_rps) for p in worst if p.queue_growth_rps), None
+    )
+
+
+def _highest_pressure(point: Point, slo: Slo) -> float:
+    return max(_pressure(point, limit, slo) or 0 for limit in slo.limits) or 1
+
+
+def _upwards(below: Sequence[Tried], by: str, slo: Slo) -> float:
+    low = below[-1].load
+    crossing = _crossing(below[-2], below[-1], by, slo) if below[1:] else None
+    # Aim past the edge, since a miss closes the bracket.
+    least = low * _least_jump(len(below))
+    guess = crossing * _STEP if crossing else low * min(_BLIND_JUMP, 1.2 / _highest_pressure(below[-1].worst, slo))
+    return max(min(max(guess, least), low * _LONGEST_JUMP), low + (by == "concurrency"))
+
+
+def _downwards(above: Sequence[Tried], by: str, slo: Slo) -> float:
+    high, point = above[0].load, above[0].worst
+    guess = min(high / _highest_pressure(point, slo) ** 0.8, _capacity(above[:1], by) or high) / _STEP**2
+    guess = max(guess, min(high, point.request_rps or high) / _BLIND_JUMP if by == "rate" else high / _BLIND_JUMP)
+    return min(guess, high / _least_jump(len(above)), high - (by == "concurrency"))
+
+
+def _least_jump(tries: int) -> float:
+    """Further each time that the other side of the edge was not reached."""
+    return float(min(_BLIND_JUMP, 1 + 0.1 * 2 ** (tries - 1)))
+
+
+def _between(below: Sequence[Tried], above: Sequence[Tried], by: str, slo: Slo, streak: int) -> float:
+    """`streak` counts the last points that fell on one side."""
+    low, high = below[-1].load, above[0].load
+    middle = math.sqrt(low * high)
+    if high <= low * _STEP**2:
+        return middle
+    if len(above[0].runs) > 1 and any(run.slo_met for run in above[0].runs):
+        return high / _STEP  # it held once, so the edge is there
+    guess = _edge(below, above, by, slo) or (high if above[0].worst.queue_growth_rps else middle)
+    if capacity := _capacity(above, by):
+        # An overloaded point's latencies tell little: they depend on when it ended.
+        guess = min(guess, capacity if capacity > low else middle, middle if high > 2 * low else high)
+    steep = streak > (1 if _highest_pressure(above[0].worst, slo) > _STEEP else 2)
+    margin = max(_STEP, (high / low) ** (0.5 if steep else _NARROWEST_SHARE))
+    return min(max(guess, low * margin), high / margin)
+
+
+def _edge(below: Sequence[Tried], above: Sequence[Tried], by: str, slo: Slo) -> float | None:
+    """Where the line through the two levels nearest to the limits meets them, or else the line across the bracket."""
+    nearest = sorted([*below, *above], key=lambda tried: abs(math.log(_highest_pressure(tried.worst, slo))))[:2]
+    guesses = (_crossing(*pair, by, slo) for pair in [(min(nearest), max(nearest)), (below[-1], above[0])])
+    return next((guess for guess in guesses if guess and below[-1].load <= guess <= above[0].load), None)

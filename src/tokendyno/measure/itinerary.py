@@ -1,0 +1,94 @@
+"""The order of one sweep's points: given levels, doubling, or a search."""
+
+from collections.abc import Iterator
+
+from tokendyno.analysis.search import PRECISION, max_load, next_load
+from tokendyno.core.results import Load, Point
+from tokendyno.formats.run_file import StoredSweep
+from tokendyno.measure.checks import ONE_REQUEST
+from tokendyno.measure.ladder import why_stop
+from tokendyno.measure.pacing import HIGHEST_RATE
+from tokendyno.measure.stages import Stage, given_stages, stage_at
+from tokendyno.measure.target import Batch, Target
+from tokendyno.workload.source import Source
+
+_FIRST_IN_FLIGHT = 16  # midway, by ratio, between a laptop's engine and a GPU's
+_FIRST_BLIND_RATE = 4.0
+_LOWEST_RATE = 0.001
+_MOST_SEARCH_POINTS = 24
+
+
+class Itinerary:
+    """Gives each stage with its repeat. The next is chosen once the sweep holds the point before it."""
+
+    def __init__(self, target: Target, source: Source, sweep: StoredSweep) -> None:
+        self._target, self._settings, self.source, self.sweep = target, target.settings, source, sweep
+        self._given = given_stages(target.settings, source)
+
+    def __iter__(self) -> Iterator[tuple[Stage, int]]:
+        if self._settings.pacing.find_max:
+            yield from self._search(self._settings.pacing.find_max)
+            return
+        yield from ((stage, 1) for stage in self._given or self._doubling())
+        # Each repeat is a whole pass over the levels of the first, so that drift shows in the intervals.
+        stages = self._given or [self._stage(load) for load in self._first_pass()]
+        yield from ((stage, repeat) for repeat in range(2, self._settings.repeats + 1) for stage in stages)
+
+    def foreseen(self, reached: int) -> list[tuple[Stage, int]]:
+        """While doubling, a sweep is taken to end at the level reached. A search cannot be foreseen."""
+        if self._settings.pacing.find_max:
+            return []
+        stages = self._given or [self._stage(Load(2**power)) for power in range(reached.bit_length())]
+        return [(stage, repeat) for repeat in range(1, self._settings.repeats + 1) for stage in stages]
+
+    def _stage(self, load: Load) -> Stage:
+        return stage_at(load, self._settings, self.source)
+
+    def _first_pass(self) -> dict[Load, Point]:
+        points = sorted((stored.summary for stored in self.sweep.points), key=lambda point: point.load.order)
+        return {point.load: point for point in points if point.repeat == 1}
+
+    def _doubling(self) -> Iterator[Stage]:
+        concurrency = 1
+        while not self.sweep.stop_reason:
+            yield self._stage(Load(concurrency))
+            so_far = [point for load, point in self._first_pass().items() if (load.concurrency or 0) <= concurrency]
+            self.sweep.stop_reason = why_stop(so_far, self._settings.pacing.requests, self._target.most_streams)
+            concurrency *= 2
+
+    def _search(self, by: str) -> Iterator[tuple[Stage, int]]:
+        pacing, slo = self._settings.pacing, self._settings.slo
+        assert slo
+        cap = pacing.concurrency[0] if pacing.concurrency else None
+        bounds = (
+            (_LOWEST_RATE, HIGHEST_RATE)
+            if by == "rate"
+            else (1, min(pacing.requests or 1e9, self._target.most_streams))
+        )
+        level: float | None = self._first_rate() if by == "rate" else cap or min(_FIRST_IN_FLIGHT, bounds[1])
+        points: list[Point] = []
+        while level and len(points) < _MOST_SEARCH_POINTS:
+            load = Load(cap, level) if by == "rate" else Load(int(level))
+            repeat = 1 + sum(point.load == load for point in points)
+            yield self._stage(load), repeat
+            points += filter(None, [self.sweep.point_at(load, repeat)])
+            level = next_load(points, by, slo, self._settings.repeats, bounds)
+        found = max_load(points, by, slo)
+        if level:
+            self.sweep.stop_reason = f"{len(points)} points did not narrow the answer to {PRECISION - 1:.0%}"
+        elif not found.misses_at:
+            few = f"--requests {pacing.requests} allows no higher load" if pacing.requests else None
+            self.sweep.stop_reason = few or "the client can drive no higher load"
+
+    def _first_rate(self) -> float:
+        """One request of the full length shows the scale, unless the rate is given or the search has begun."""
+        if rates := self._settings.pacing.rates:
+            return rates[0]
+        if self.sweep.first_rate is None:
+            self.sweep.first_rate = _FIRST_BLIND_RATE
+            batch = Batch(self.source.for_warm_up(), ONE_REQUEST, [0, 0, 0, 1], warming_up=True, full_length=True)
+            for lone in self._target.send(batch)[0].samples if self._settings.warmup != 0 else ():
+                if len(lone.token_ms) and lone.e2e_ms:
+                    in_flight = _FIRST_IN_FLIGHT * len(self._target.routes) / (self._settings.content.turns or 1)
+                    self.sweep.first_rate = float(f"{min(1000, in_flight / lone.e2e_ms * 1000):.2g}")
+        return self.sweep.first_rate

@@ -1,0 +1,68 @@
+"""What each point sends: its load, and how many requests or for how long."""
+
+from typing import NamedTuple
+
+from tokendyno.core.errors import InputError
+from tokendyno.core.results import Load
+from tokendyno.measure.settings import Settings
+from tokendyno.workload.source import Source
+from tokendyno.workload.trace import Trace
+
+_FEWEST_REQUESTS, _REQUESTS_A_STREAM = 8, 3
+_ARRIVALS_S = 60
+_MOST_ARRIVALS = 50_000_000
+
+
+class Stage(NamedTuple):
+    load: Load
+    requests: int | None  # conversations, where there are turns; None where only the duration ends the point
+    duration_s: float | None = None  # of a closed loop
+    arrivals_s: float | None = None  # of an open loop, from the first to the last
+    trace_speed: float = 1.0
+
+    @classmethod
+    def closed(cls, concurrency: int, requests: int) -> "Stage":
+        return cls(Load(concurrency), requests)
+
+
+def given_stages(settings: Settings, source: Source) -> list[Stage] | None:
+    """None where the levels depend on the results."""
+    pacing = settings.pacing
+    if pacing.find_max:
+        return None
+    if not pacing.open_loop:
+        return [stage_at(Load(level), settings, source) for level in pacing.concurrency or ()] or None
+    caps: list[int | None] = [*(pacing.concurrency or ())] or [None]
+    if isinstance(source, Trace) and not pacing.rates:
+        stages = [_replay(cap, speed, settings, source) for cap in caps for speed in pacing.trace_speeds or [1.0]]
+        return list({stage.load: stage for stage in stages}.values())
+    rates = pacing.rates or [sum(pacing.ramp or ()) / 2]
+    return [stage_at(Load(cap, rate), settings, source) for cap in caps for rate in rates]
+
+
+def stage_at(load: Load, settings: Settings, source: Source) -> Stage:
+    pacing, slo = settings.pacing, settings.slo
+    fewest = pacing.min_requests or max(_FEWEST_REQUESTS, slo.fewest_requests if slo and pacing.find_max else 0)
+    if load.rate is None:
+        by_default = None if pacing.duration_s else max(fewest, _REQUESTS_A_STREAM * (load.concurrency or 1))
+        return Stage(load, pacing.requests or by_default, pacing.duration_s)
+    limits = [pacing.requests, pacing.duration_s and max(1, round(load.rate * pacing.duration_s))]
+    count = int(min(filter(None, limits), default=max(fewest, round(load.rate * _ARRIVALS_S))))
+    if not isinstance(source, Trace):
+        if count > _MOST_ARRIVALS:
+            raise InputError(
+                f"{count:,} requests at {load} are too many for one point. Lower --duration or --requests."
+            )
+        return Stage(load, count, arrivals_s=(count - 1) / load.rate)
+    count, span_s = source.extent(count, None)
+    if not span_s:
+        raise InputError(f"The first {count} rows of {source.file} have one time, and so no rate. Raise --requests.")
+    return Stage(load, count, arrivals_s=(count - 1) / load.rate, trace_speed=span_s * load.rate / (count - 1))
+
+
+def _replay(cap: int | None, speed: float, settings: Settings, trace: Trace) -> Stage:
+    """Its rate is that of the rows that are sent."""
+    pacing = settings.pacing
+    count, span_s = trace.extent(pacing.requests, pacing.duration_s and pacing.duration_s * speed)
+    rate = float(f"{(count - 1) / span_s * speed:.6g}") if span_s else None
+    return Stage(Load(cap, rate), count, arrivals_s=span_s / speed, trace_speed=speed)

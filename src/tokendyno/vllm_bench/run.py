@@ -1,0 +1,68 @@
+"""One `vllm-bench` command."""
+
+import json
+import os
+import sys
+import tempfile
+import time
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from tokendyno.api import bench
+from tokendyno.core.errors import InputError, RunError
+from tokendyno.measure.readiness import answers
+from tokendyno.measure.settings import parse_settings
+from tokendyno.report import sentences
+from tokendyno.report.text import printable
+from tokendyno.vllm_bench.flags import parse_flags
+from tokendyno.vllm_bench.result import Result, Wanted, console_block, file_name, result_of
+from tokendyno.vllm_bench.translation import bench_arguments
+
+
+def run_vllm_bench(words: Sequence[str]) -> None:
+    flags = parse_flags(words)
+    wanted, saving = Wanted.by(flags), flags.save_result or flags.append_result
+    if saving:
+        _check_writable(Path(flags.result_dir or "", flags.result_filename or flags.label or "result").parent)
+    if flags.trust_remote_code:
+        _say("Note: --trust-remote-code is not needed, since only tokenizer.json is read and no code is run.")
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments = bench_arguments(flags, Path(scratch))
+        settings, until_s = parse_settings(arguments), time.monotonic() + flags.ready_check_timeout_sec
+        while time.monotonic() < until_s and not answers(settings):
+            time.sleep(1)
+        out = flags.out or Path(scratch, "run")
+        try:
+            sweep = bench(**arguments, out=out, report=bool(flags.out), progress=not flags.disable_tqdm).sweeps[0]
+        except RunError as error:
+            raise RunError(str(error) if flags.out else str(error).partition(" Finished points are saved")[0]) from None
+        result = result_of(sweep, flags, wanted)
+    print(*console_block(result, wanted), sep="\n", flush=True)
+    for kind, lines in [("Warning", sentences.warnings(sweep)), ("Note", sentences.notes(sweep))]:
+        for line in lines:
+            _say(f"{kind}: {line}")
+    if saving:
+        _save(result, flags)
+
+
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def _check_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --result-dir.") from None
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write to {folder}. Choose another --result-dir.")
+
+
+def _save(result: Result, flags: Namespace) -> None:
+    path = Path(flags.result_dir or "", flags.result_filename or file_name(result))
+    try:
+        with path.open("a" if flags.append_result else "w", encoding="utf-8") as file:
+            file.write("\n" * bool(file.tell()) + json.dumps(result))
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error.strerror}. The figures are printed above.") from None

@@ -1,0 +1,171 @@
+"""What the closed and the open loop share: turns of a conversation, replicas, samples, and reasons to stop."""
+
+import gc
+import itertools
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import partial
+from typing import NamedTuple
+
+from tokendyno.core.results import ClientLoad
+from tokendyno.core.samples import Fault, Request, Sample
+from tokendyno.wire.budget import Budget
+from tokendyno.wire.exchange import Exchange
+from tokendyno.wire.streams import Replica, Streams
+
+_TICK_NS = 50_000_000
+_OPEN_AHEAD_NS = 3_000_000_000
+_HUNG_AFTER_NS = 60_000_000_000
+_UNANSWERED = (Fault.CONNECT, Fault.TIMEOUT)
+NEVER = 2**63
+
+
+class Tally(NamedTuple):
+    elapsed_s: float
+    completed: int
+    failed: int
+    events: int
+
+
+class Stop(Enum):
+    """Why a loop ended before its last request."""
+
+    OUT_OF_TIME = auto()
+    OUT_OF_TOKENS = auto()
+    LOST_SERVER = auto()
+    HOPELESS = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    timeout_s: float
+    deadline_s: float | None = None  # on the monotonic clock: abandon what is in flight
+    starts_thinking: bool = False  # the chat template opens a think block
+    keep_text: bool = False
+    least_busy: bool = False  # how a replica is chosen, if not in turn
+    budget: Budget = field(default_factory=Budget)
+    hopeless: Callable[[Sequence[Sample], Sequence[float]], bool] | None = None
+
+
+class Outcome(NamedTuple):
+    samples: list[Sample]
+    client: ClientLoad
+    stop: Stop | None
+    send_lags_ms: Sequence[float]  # of an open loop
+
+
+class Loop(ABC):
+    """A user holds a slot from the first request of a conversation to the last answer, on one replica."""
+
+    def __init__(self, replicas: Sequence[Replica], requests: Iterator[Request], rules: Rules, streams: int) -> None:
+        """`streams` connections are opened ahead."""
+        self._streams = Streams(replicas, rules.timeout_s, self._on_end)
+        self._requests, self._rules, self._width = requests, rules, streams
+        self._samples: list[Sample] = []
+        self._send_lags_ms: list[float] = []
+        self._origin_ns, self._send_until_ns = 0, NEVER
+        self._users = [0] * len(replicas)
+        self._in_turn = itertools.cycle(range(len(replicas)))
+        self._failed = self._events = 0
+        self._unanswered_in_a_row = [0] * len(replicas)
+        self._stop: Stop | None = None
+
+    @abstractmethod
+    def _tick(self, now_ns: int) -> None:
+        """Called when the clock starts, and then every 50 ms."""
+
+    @abstractmethod
+    def _on_slot_free(self, exchange: Exchange) -> None: ...
+
+    @property
+    def _busy(self) -> bool:
+        return self._streams.busy
+
+    def run(self, on_tick: Callable[[Tally], None] = lambda _: None) -> Outcome:
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return self._run(on_tick)
+        finally:
+            self._streams.close()
+            if collecting:
+                gc.enable()
+
+    def _run(self, on_tick: Callable[[Tally], None]) -> Outcome:
+        streams, rules = self._streams, self._rules
+        deadline_ns = NEVER if rules.deadline_s is None else int(rules.deadline_s * 1e9)
+        streams.open_ahead(self._width, min(deadline_ns, time.monotonic_ns() + _OPEN_AHEAD_NS))
+        self._origin_ns = now_ns = time.monotonic_ns()
+        cpu_ns = time.thread_time_ns()
+        while self._busy and now_ns < deadline_ns:
+            self._tick(now_ns)
+            streams.run_until(now_ns + _TICK_NS, even_if_idle=self._send_until_ns != NEVER)
+            streams.end_stalled()
+            now_ns = time.monotonic_ns()
+            completed, events = len(self._samples) - self._failed, self._events + streams.events_in_flight
+            on_tick(Tally((now_ns - self._origin_ns) / 1e9, completed, self._failed, events))
+            if rules.hopeless and not self._stop and rules.hopeless(self._samples, streams.unanswered_ms()):
+                self._stop_sending(Stop.HOPELESS)
+        cpu_share = (time.thread_time_ns() - cpu_ns) / max(1, time.monotonic_ns() - self._origin_ns)
+        self._samples.sort(key=lambda sample: sample.start_s)
+        stop = Stop.OUT_OF_TIME if streams.busy and self._stop != Stop.LOST_SERVER else self._stop
+        return Outcome(self._samples, streams.client_load(cpu_share), stop, self._send_lags_ms)
+
+    def _stop_sending(self, why: Stop) -> None:
+        self._stop = why if why == Stop.LOST_SERVER else self._stop or why
+        self._streams.cancel_timers()
+
+    def _admit(self, request: Request, due_ns: int) -> None:
+        replica = next(self._in_turn)
+        if self._rules.least_busy and self._users[replica] > (fewest := min(self._users)):
+            replica = self._users.index(fewest)
+        self._users[replica] += 1
+        self._send(request, due_ns, replica)
+
+    def _send(self, request: Request, due_ns: int, replica: int) -> None:
+        if self._rules.budget.charge(request):
+            self._streams.start(request, due_ns, replica)
+        else:
+            self._stop_sending(Stop.OUT_OF_TOKENS)
+
+    def _on_end(self, exchange: Exchange) -> None:
+        self._rules.budget.settle(exchange)
+        self._watch_for_loss(exchange)
+        if not self._go_on_talking(exchange):
+            self._users[exchange.replica] -= 1
+            self._on_slot_free(exchange)
+        self._streams.later(partial(self._record, exchange))  # after the other slots that wait for a refill
+
+    def _go_on_talking(self, exchange: Exchange) -> bool:
+        if exchange.error or self._stop or not (next_turn := exchange.request.next_turn):
+            return False
+        request = next_turn("".join(exchange.answer), exchange.tool_calls)
+        if (due_ns := exchange.ended_ns + int(request.due_s * 1e9)) < self._send_until_ns:
+            self._streams.at(due_ns, partial(self._send, request, due_ns, exchange.replica))
+        return True
+
+    def _watch_for_loss(self, exchange: Exchange) -> None:
+        """Stops sending once every stream to a replica has been refused, or has waited long for nothing."""
+        in_a_row = self._unanswered_in_a_row[exchange.replica] + 1 if exchange.error in _UNANSWERED else 0
+        self._unanswered_in_a_row[exchange.replica] = in_a_row
+        if exchange.error == Fault.CONNECT:
+            lost = in_a_row > self._width + 2
+        else:  # one stall is only a failure
+            lost = in_a_row >= max(2, self._width) and exchange.ended_ns - exchange.sent_ns > _HUNG_AFTER_NS
+        if lost:
+            self._stop_sending(Stop.LOST_SERVER)
+
+    def _to_sample(self, exchange: Exchange) -> Sample:
+        return exchange.to_sample(self._origin_ns, self._rules.starts_thinking)
+
+    def _record(self, exchange: Exchange) -> None:
+        sample = self._to_sample(exchange)
+        # Text is needed only to count tokens, where the server did not or where few events carried many.
+        if not self._rules.keep_text and sample.output_tokens and 2 * len(sample.token_ms) > sample.output_tokens:
+            sample.answer = sample.reasoning = None
+        self._samples.append(sample)
+        self._failed += bool(sample.error)
+        self._events += len(sample.token_ms)

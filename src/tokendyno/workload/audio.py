@@ -1,0 +1,64 @@
+"""A folder of audio clips to transcribe."""
+
+import hashlib
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tokendyno.core.errors import InputError
+from tokendyno.core.results import Workload
+from tokendyno.core.setup import Setup
+from tokendyno.workload.source import Ask, Draw, Turn, Writer
+
+_SUFFIXES = (".wav", ".flac", ".mp3", ".m4a", ".mp4", ".ogg", ".opus")
+_TOKENS_A_SECOND = 20  # more than anyone speaks
+
+
+class Clip(NamedTuple):
+    file: Path
+    seconds: float
+
+    def read(self) -> bytes:
+        try:
+            return self.file.read_bytes()
+        except OSError as error:
+            raise InputError(f"Cannot read {self.file}: {error.strerror}. Put it back, and use --resume.") from None
+
+
+class AudioFolder:
+    longest = None
+
+    def __init__(self, path: Path) -> None:
+        self.file = path
+        found = [path] if path.is_file() else sorted(path.rglob("[!.]*"))
+        self._clips = [_clip(file) for file in found if file.suffix.lower() in _SUFFIXES]
+        self.rows = len(self._clips)
+        if not self._clips:
+            raise InputError(f"--audio: there is no audio in {path}. Give a folder of {', '.join(_SUFFIXES)} files.")
+
+    @property
+    def workload(self) -> Workload:
+        listing = str([(clip.file.name, round(clip.seconds, 3)) for clip in self._clips])
+        name, digest = self.file.resolve().name, hashlib.sha256(listing.encode(errors="replace")).hexdigest()[:12]
+        details: Setup = {"audio": name, "clips": self.rows, "digest": digest}
+        return Workload(lengths="observed", label=name, details=details, cold=False)
+
+    def for_warm_up(self) -> "AudioFolder":
+        return self
+
+    def asks(self, writer: Writer, draw: Draw) -> Iterator[Ask]:
+        for clip in itertools.islice(itertools.cycle(self._clips), draw.skip % self.rows, None):
+            yield Ask([Turn(clip, None, 1 + round(_TOKENS_A_SECOND * clip.seconds), exact_input=False, forced=False)])
+
+
+def _clip(file: Path) -> Clip:
+    from tinytag import TinyTag, TinyTagException
+
+    try:
+        seconds = TinyTag.get(file, tags=False).duration
+    except (TinyTagException, OSError):
+        seconds = None
+    if not seconds or seconds < 0:
+        raise InputError(f"--audio: cannot tell how long {file} is. Convert it to WAV or FLAC, or take it out.")
+    return Clip(file, seconds)

@@ -1,0 +1,216 @@
+"""The user's own prompts: JSON Lines of prompts or chat messages, and ShareGPT files."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tokendyno.core.errors import InputError, did_you_mean
+from tokendyno.core.quantities import Profile
+from tokendyno.core.results import Workload
+from tokendyno.core.setup import Setup
+from tokendyno.workload.rows import BadRow, bad_line, json_rows, token_count
+from tokendyno.workload.source import Ask, Draw, Turn, Writer
+from tokendyno.workload.synthetic import Synthetic
+
+UNFORCED_CAP = 1024
+_CONTENT_KEYS = ("messages", "conversations", "conversation", "prompt", "text", "input")
+_LENGTH_KEYS = ("output_tokens", "output_length", "max_tokens", "max_completion_tokens")
+_PASSED_ON = ("tools", "tool_choice", "response_format")
+_ROLES = {
+    **dict.fromkeys(["human", "user"], "user"),
+    **dict.fromkeys(["gpt", "chatgpt", "bard", "bing", "assistant"], "assistant"),
+    **{role: role for role in ("system", "developer", "tool")},
+}
+_MOST_CLASSES = 50
+_WARM_UP = Profile(256, 16)
+
+Message = dict[str, Any]
+
+
+class Row(NamedTuple):
+    line: int
+    exchanges: list[tuple[list[Message], str | None]]  # what the user sends at each turn, and the recorded answer
+    output_tokens: int | None
+    group: str | None
+    fields: dict[str, Any]
+
+
+def text_of(messages: list[Message]) -> str:
+    parts = (message.get("content") or "" for message in messages)
+    return "\n".join(p if isinstance(p, str) else " ".join(str(each.get("text", "")) for each in p) for p in parts)
+
+
+def read_rows(file: Path, turns: int | None) -> Iterator[Row]:
+    """A row with no message from the user has no exchanges."""
+    for line, cells in json_rows(file):
+        try:
+            yield _row(line, cells, turns)
+        except BadRow as problem:
+            raise bad_line(file, line, problem) from None
+
+
+@dataclass
+class Dataset:
+    file: Path
+    endpoint: str
+    output_tokens: int | None
+    turns: int | None
+    max_length: int | None
+    inputs_a_request: int = 1
+    longest = None
+
+    def __post_init__(self) -> None:
+        """Reads it through once, so that a bad row is found before any load is sent."""
+        digest, groups = hashlib.sha256(), set[str | None]()
+        self.rows = self.without_question = self.unforced = 0
+        self._too_long: set[int] = set()  # by their number among the rows
+        for row in read_rows(self.file, self.turns):
+            if not row.exchanges:
+                self.without_question += 1
+                continue
+            encoded = json.dumps(row[1:], ensure_ascii=False, sort_keys=True).encode(errors="surrogatepass")
+            self._check(row, encoded, groups := groups | {row.group})
+            digest.update(encoded)
+            self.rows += 1
+            self.unforced += not (self.output_tokens or row.output_tokens or row.exchanges[0][1])
+        if not self.rows:
+            raise InputError(f'{self.file} has no prompt. Give a row such as {{"prompt": "Why?"}} on each line.')
+        self._digest = digest.hexdigest()[:12]
+
+    def _check(self, row: Row, encoded: bytes, groups: set[str | None]) -> None:
+        if self.endpoint != "chat" and (len(row.exchanges[0][0]) > 1 or row.fields):
+            raise bad_line(self.file, row.line, "it has several messages or tools. Use --endpoint chat")
+        if len(groups) > _MOST_CLASSES:
+            raise bad_line(self.file, row.line, f"there are over {_MOST_CLASSES} values of 'class'. Use fewer")
+        try:
+            encoded.decode()
+        except UnicodeDecodeError:
+            raise bad_line(self.file, row.line, "it holds half of a surrogate pair. Mend or delete the row") from None
+
+    def check_lengths(self, writer: Writer, context: int | None) -> None:
+        """Leaves out the rows over `max_length`, and refuses one that is still over the server's context."""
+        if not (limit := min(filter(None, [self.max_length, context]), default=None)):
+            return
+        template = writer.template_tokens or 0
+        for number, row in enumerate(self._usable_rows()):
+            sizes = (len(text_of(sent).encode()) + self._most_output(row, answer) for sent, answer in row.exchanges)
+            if template + sum(sizes) <= limit:
+                continue  # a token has a byte or more, so most rows need no counting
+            length = template + sum(
+                writer.estimate(text_of(sent), ask_server=True) + self._output(row, answer, writer)[0]
+                for sent, answer in row.exchanges
+            )
+            if self.max_length and length > self.max_length:
+                self._too_long.add(number)
+            elif length > limit:
+                raise bad_line(
+                    self.file,
+                    row.line,
+                    f"it needs about {length:,} tokens of context, and the server allows {limit:,}. Leave out such "
+                    f"rows with --max-length {limit}, or shorten the answers with --output-tokens",
+                )
+        self.rows -= len(self._too_long)
+        if not self.rows:
+            raise InputError(f"Every row of {self.file} is over --max-length. Raise it, or lower --output-tokens.")
+
+    @property
+    def workload(self) -> Workload:
+        details: Setup = {"dataset": self.file.name, "digest": self._digest, "output_tokens": self.output_tokens}
+        known: Setup = {key: value for key, value in details.items() if value}
+        return Workload(lengths="observed", label=self.file.stem, details=known, cold=False)
+
+    def for_warm_up(self) -> Synthetic:
+        return Synthetic.of(_WARM_UP if self.endpoint != "embeddings" else Profile(32, 0))
+
+    def asks(self, writer: Writer, draw: Draw) -> Iterator[Ask]:
+        rows = itertools.islice(self._rows_without_end(), draw.skip * self.inputs_a_request % self.rows, None)
+        for row in rows:
+            turns = []
+            for sent, answer in row.exchanges:
+                text, (tokens, forced) = text_of(sent), self._output(row, answer, writer)
+                content: Any = sent if self.endpoint == "chat" else text
+                if self.inputs_a_request > 1:
+                    others = itertools.islice(rows, self.inputs_a_request - 1)
+                    content = [text, *(text_of(other.exchanges[0][0]) for other in others)]
+                    text = " ".join(content)
+                turns.append(Turn(content, writer.estimate(text), tokens, exact_input=False, forced=forced))
+            yield Ask(turns, row.group, fields=row.fields)
+
+    @property
+    def left_out(self) -> int:
+        return len(self._too_long)
+
+    def _most_output(self, row: Row, answer: str | None) -> int:
+        return self.output_tokens or row.output_tokens or len((answer or "").encode()) or UNFORCED_CAP
+
+    def _output(self, row: Row, answer: str | None, writer: Writer) -> tuple[int, bool]:
+        """Its tokens, and whether that length is forced."""
+        if self.endpoint == "embeddings":
+            return 0, False
+        tokens = self.output_tokens or row.output_tokens or (answer and writer.estimate(answer, ask_server=True))
+        return (tokens, True) if tokens else (UNFORCED_CAP, False)
+
+    def _usable_rows(self) -> Iterator[Row]:
+        return (row for row in read_rows(self.file, self.turns) if row.exchanges)
+
+    def _rows_without_end(self) -> Iterator[Row]:
+        while True:
+            kept = (row for number, row in enumerate(self._usable_rows()) if number not in self._too_long)
+            if not (first := next(kept, None)):
+                raise InputError(f"{self.file} was emptied during the run. Put it back, and use --resume.")
+            yield first
+            yield from kept
+
+
+def _row(line: int, cells: dict[str, Any], turns: int | None) -> Row:
+    cells = {name.strip().lower(): value for name, value in cells.items() if value is not None}
+    if not (key := next((key for key in _CONTENT_KEYS if key in cells), None)):
+        hint = next(filter(None, (did_you_mean(name, _CONTENT_KEYS) for name in cells)), "")
+        raise BadRow(f"it has no 'prompt', 'messages' or 'conversations'.{hint} Add one, or delete the row")
+    content, recorded_chat = cells[key], key.startswith("conversation")
+    if isinstance(content, str) and content.strip() and key in _CONTENT_KEYS[3:]:
+        messages = [{"role": "user", "content": content}]
+    elif isinstance(content, list) and (content or recorded_chat) and all(isinstance(each, dict) for each in content):
+        messages = [_message(each) for each in content]
+    else:
+        wanted = "a text" if key in _CONTENT_KEYS[3:] else 'a list such as [{"role": "user", "content": "Why?"}]'
+        raise BadRow(f"'{key}' is empty or of the wrong kind. Give {wanted}")
+    exchanges = _exchanges(messages)[: turns or 1] if turns or recorded_chat else _as_it_stands(messages)
+    if not exchanges and not recorded_chat:  # the published ShareGPT file has some
+        raise BadRow("it has no message from the user. Add one, or delete the row")
+    length = next((token_count(cells[name], name, 1) for name in _LENGTH_KEYS if name in cells), None)
+    group = str(cells["class"]) if "class" in cells else None
+    return Row(line, exchanges, length, group, {name: cells[name] for name in _PASSED_ON if name in cells})
+
+
+def _message(given: dict[str, Any]) -> Message:
+    role, content = str(given.get("role", given.get("from"))).lower(), given.get("content", given.get("value"))
+    if role not in _ROLES:
+        raise BadRow(f"a message has the role '{role[:40]}'. Use system, user, assistant or tool")
+    in_parts = isinstance(content, list) and all(isinstance(part, dict) for part in content)
+    if not (isinstance(content, str) or in_parts or (content is None and given.get("tool_calls"))):
+        raise BadRow(f"a message of the {_ROLES[role]} has no text. Give it a 'content'")
+    kept = {name: given[name] for name in ("name", "tool_calls", "tool_call_id") if given.get(name)}
+    return {"role": _ROLES[role], "content": content, **kept}
+
+
+def _as_it_stands(messages: list[Message]) -> list[tuple[list[Message], str | None]]:
+    """One request with the whole history. A last message from the assistant is the recorded answer."""
+    answer = text_of([messages.pop()]) if messages[-1]["role"] == "assistant" else None
+    return [(messages, answer)] if any(message["role"] == "user" for message in messages) else []
+
+
+def _exchanges(messages: list[Message]) -> list[tuple[list[Message], str | None]]:
+    """The server's answers take the place of the recorded ones, and of the tool calls that belong to those."""
+    exchanges: list[tuple[list[Message], str | None]] = []
+    instructions = [message for message in messages if message["role"] in ("system", "developer")]
+    for message in messages:
+        if message["role"] == "user" and message["content"]:
+            exchanges.append(([*([] if exchanges else instructions), message], None))
+        elif message["role"] == "assistant" and exchanges and not exchanges[-1][1]:
+            exchanges[-1] = exchanges[-1][0], text_of([message])
+    return exchanges

@@ -1,0 +1,124 @@
+"""Reads a file of any size a row at a time, each with its line, as people and spreadsheets save it."""
+
+import codecs
+import csv
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from tokendyno.core.errors import InputError
+
+_CHUNK = 1 << 20
+_LARGEST_ROW = 256 << 20
+_BETWEEN_ROWS = re.compile(r"[\s,\[\]\ufeff\x1a]*")
+_HEADER_WITHIN_LINES = 30
+
+
+class BadRow(Exception):
+    """Says what is wrong, and how to mend it."""
+
+
+def bad_line(file: Path, line: int, problem: object) -> InputError:
+    return InputError(f"{file}, line {line}: {problem}.")
+
+
+def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", errors="replace"), error.end
+
+
+codecs.register_error("cp1252", _as_windows_text)
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[TextIO]:
+    try:
+        if file.exists() and not file.is_file():
+            raise InputError(f"{file} is not a plain file. Give one, since it is read more than once.")
+        with file.open("rb") as raw:
+            head = raw.read(4)
+        if head[:2] == b"\x1f\x8b" or head in (b"PK\x03\x04", b"PAR1"):
+            raise InputError(f"{file} is compressed, a workbook or Parquet. Save it as plain JSON Lines or CSV.")
+        with file.open(encoding=json.detect_encoding(head), errors="cp1252") as text:
+            yield text
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
+
+
+def is_json(file: Path) -> bool:
+    with _opened(file) as text:
+        return text.read(4096).lstrip()[:1] in ("{", "[")
+
+
+def json_rows(file: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Objects, one a line or in one array, on any number of lines."""
+    decode = json.JSONDecoder(strict=False).raw_decode
+    with _opened(file) as text:
+        buffer, start, line, more = "", 0, 1, True
+        while True:
+            begin = _BETWEEN_ROWS.match(buffer, start).end()  # type: ignore[union-attr]  # it matches nothing too
+            line, start = line + buffer.count("\n", start, begin), begin
+            try:
+                row, end = decode(buffer, start)
+            except (ValueError, RecursionError) as error:
+                if more and len(buffer) - start < _LARGEST_ROW and _may_be_cut(error, buffer):
+                    buffer = buffer[start:] + (read := text.read(max(_CHUNK, len(buffer) - start)))
+                    start, more = 0, bool(read)
+                    continue
+                if start == len(buffer):
+                    return
+                problem = (
+                    f"not valid JSON ({getattr(error, 'msg', 'too large')}). Mend or delete the row that starts there"
+                )
+                raise bad_line(file, line, problem) from None
+            if not isinstance(row, dict):
+                raise bad_line(file, line, "this is not a JSON object. Write each row as {...}")
+            yield line, row
+            line, start = line + buffer.count("\n", start, end), end
+
+
+def _may_be_cut(error: Exception, buffer: str) -> bool:
+    return isinstance(error, json.JSONDecodeError) and (len(buffer) - error.pos < 16 or "Unterminated" in error.msg)
+
+
+def column_key(header: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", header.lower())
+
+
+def table_rows(file: Path, header_word: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The rows under the first line with a column whose name holds the word. Keys are as `column_key` gives them."""
+    with _opened(file) as text:
+        for above, header in enumerate(itertools.islice(text, _HEADER_WITHIN_LINES), 1):  # noqa: B007
+            delimiter = max(",;\t|", key=header.count)
+            keys = [column_key(cell) for cell in header.split(delimiter)]
+            if sum(map(bool, keys)) > 2 and any(header_word in key for key in keys):
+                break
+        else:
+            return
+        reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+        try:
+            for cells in reader:
+                if any(cells[len(keys) :]):
+                    problem = f"there are more cells than columns. Put quotes around a cell that holds '{delimiter}'"
+                    raise bad_line(file, above + reader.line_num, problem)
+                if "".join(cells).strip() and cells[0][:1] != "#" and cells[0].strip() != header.split(delimiter)[0]:
+                    yield above + reader.line_num, dict(zip(keys, cells, strict=False))
+        except csv.Error as error:
+            raise bad_line(file, above + reader.line_num, f"{error}. Check its quotes") from None
+
+
+def token_count(value: Any, name: str, least: int = 0) -> int:
+    """A whole number, perhaps with thousands separators or a fraction of zeros."""
+    text = str(value).strip()
+    if not (text.isascii() and text.isdigit()):
+        if re.fullmatch(r"[1-9]\d{0,2}([,.' \u00a0\u202f\u2019]\d{3})+", text, re.ASCII) and isinstance(value, str):
+            text = re.sub(r"\D", "", text)
+        text = re.sub(r"[.,]0*$", "", text)
+    if not (text.isascii() and text.isdigit() and len(text) < 9 and least <= int(text) <= 1 << 24):
+        found = "is missing" if value in (None, "") else f"is '{str(value)[:40]}'"
+        raise BadRow(f"{name} {found}. Give a whole number of tokens, from {least} to 16,777,216")
+    return int(text)
