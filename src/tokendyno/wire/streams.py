@@ -24,7 +24,6 @@ _CHORES_NS = 1_000_000
 _CONNECT_TIMEOUT_NS = 30_000_000_000
 _PROMPT_CLOSE_NS = 25_000_000
 _DELAY_BUCKET_BITS = 14  # 16 microseconds
-_NAP_NS = 300_000
 
 
 class Replica(NamedTuple):
@@ -55,6 +54,7 @@ class Streams:
         self._timer_numbers = itertools.count()
         self._bytes_by_delay: Counter[int] = Counter()
         self._clock_steps = 0
+        self.spun_ns = 0  # waiting, though it shows as CPU time
         self._woke_ns = time.monotonic_ns()
         self._wall_offset_ns = wall_offset_ns()
 
@@ -138,15 +138,14 @@ class Streams:
                 return
 
     def _poll_until_timer(self) -> list[tuple[int, int]]:
-        """A poll waits whole milliseconds, rounded up, so short naps cover the last one."""
-        poll, left_ns = self._poller.poll, self._timers[0][0] - time.monotonic_ns()
-        if left_ns > 1_000_000:
+        """It spins through the last millisecond: a poll waits whole ones, and an idle core can be slow to wake."""
+        poll, due_ns = self._poller.poll, self._timers[0][0]
+        if (left_ns := due_ns - (began_ns := time.monotonic_ns())) > 1_000_000:
             return poll(min(_POLL_S, (left_ns // 1_000_000 - 0.5) / 1000)) or poll(0)
-        if left_ns > 0 and not (ready := poll(0)):
-            time.sleep(min(left_ns, _NAP_NS) / 1e9)
-        elif left_ns > 0:
-            return ready
-        return poll(0)
+        while not (ready := poll(0)) and time.monotonic_ns() < due_ns:
+            pass
+        self.spun_ns += time.monotonic_ns() - began_ns
+        return ready
 
     def _do_chores(self) -> None:
         timers, chores = self._timers, self._chores
