@@ -54,6 +54,10 @@ def bench(tmp_path):
             "report": False,
         }
         out = tmp_path / f"run{next(numbers)}"
+        if options.keys() & {"mix", "dataset", "trace", "audio"}:
+            del defaults["profile"]
+        if options.keys() & {"rate", "ramp", "trace", "find_max"}:
+            del defaults["concurrency"]
         return tokendyno.bench(getattr(server, "url", server), **defaults | {"out": out} | options).sweeps[0]
 
     return run

@@ -168,3 +168,13 @@ def test_prompts_too_large_to_hold_are_built_as_they_are_taken():
     with supply(map(build, range(1000)), endless=False, streams=2) as requests:
         assert [request.input_tokens for request in itertools.islice(requests, 30)] == list(range(30))
         assert len(built) < 45
+
+
+def test_a_long_prompt_is_not_tokenised_even_where_no_word_is_one_token(tmp_path):
+    tokenizer, counted = load_tokenizer(letter_tokenizer(tmp_path / "letters"), 1), []
+    prompts = Prompts(lambda text: counted.append(len(text)) or tokenizer.count(text))
+    first = prompts.text(40_000, [1])
+    counted.clear()
+    second = prompts.text(40_000, [2])
+    assert (tokenizer.count(first), tokenizer.count(second), first[:30] != second[:30]) == (40_000, 40_000, True)
+    assert max(counted) < len(second)

@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from support.command import run, strict_json
+from support.mock_server import answer
 from support.result_files import REFERENCE, needs_reference, sglang, vllm, write, write_sweep
 from tokendyno import cost, load, write_report
 
@@ -223,3 +224,15 @@ def test_published_results(open_report, folder):
     assert "--baseline" in page.locator("#absent").text_content()
     if folder == "b300":
         assert ["concurrency 512 (peak)", "0.728", "12,518"] in [row[1:4] for row in rows(page, "what-if")]
+
+
+def test_traffic_has_its_own_charts_and_tables_and_what_if_counts_the_wait(open_report, serve, bench):
+    servers = [serve(lambda call: answer(call, first_s=0.1)).url for _ in range(2)]
+    busy = bench(servers, mix="<b>=40x4,rag=60x2", turns=2, ramp="50..150", concurrency=2, requests=10)
+    page = open_report(busy)
+    for chart, marks in {"first-by-class": 2, "tpot-by-turn": 2, "first-by-url": 2, "arrivals": 4}.items():
+        assert page.locator(f"#chart-{chart} .mark-symbol path").count() == marks
+    assert [row[3] for row in rows(page, "by-class")] == ["<b>", "rag"]
+    assert busy.points[0].ttft_ms.p99 < 400 < busy.points[0].ttft_from_arrival_ms.p99
+    ask(page, 1, 100, {"ttft": ("", 400)})
+    assert "100" not in rows(settled(page), "what-if")[0][1]

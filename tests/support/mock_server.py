@@ -4,6 +4,8 @@ A script takes a Call and yields what to do: bytes are sent as one chunk of a 20
 seconds, Raw bytes are sent as they are, and CLOSE drops the connection.
 """
 
+import email
+import email.policy
 import json
 import socket
 import threading
@@ -62,7 +64,9 @@ class Call:
 
     @property
     def prompt_tokens(self):
-        return len(self.prompt.split()) + (TEMPLATE_TOKENS if "messages" in self.body else 0)
+        if "messages" not in self.body:
+            return len(self.prompt.split())
+        return sum(len(message["content"].split()) + TEMPLATE_TOKENS for message in self.body["messages"])
 
     @property
     def max_tokens(self):
@@ -105,6 +109,12 @@ class MockServer(ThreadingHTTPServer):
         self.server_close()
 
 
+def _form(content_type, raw):
+    message = email.message_from_bytes(f"Content-Type: {content_type}\r\n\r\n".encode() + raw, policy=email.policy.HTTP)
+    parts = message.iter_parts()
+    return {part.get_param("name", header="content-disposition"): part.get_payload(decode=True) for part in parts}
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
@@ -115,8 +125,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.describe(None)
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if "completions" not in self.path:
+        raw = self.rfile.read(int(self.headers["Content-Length"]))
+        body = _form(self.headers["Content-Type"], raw) if "/audio/" in self.path else json.loads(raw)
+        if not any(word in self.path for word in ("completions", "embeddings", "/audio/")):
             self.describe(body)
             return
         server = self.server

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tokendyno.analysis.levels import points_by_load
 from tokendyno.core.results import MaxLoad, Point
+from tokendyno.core.samples import FROM_ARRIVAL
 from tokendyno.core.slo import Limit, Slo
 
 PRECISION = 1.05  # the search ends when the load that misses is within this factor of the one that holds
@@ -134,11 +135,19 @@ def _crossing(a: Tried, b: Tried, by: str, slo: Slo) -> float | None:
 
 
 def _capacity(above: Sequence[Tried], by: str) -> float | None:
-    """The rate that the server kept up when it was overloaded."""
-    worst = [tried.worst for tried in above if by == "rate"]
-    return next(
-        (max(p.request_rps or 0, (p.rate or 0) - p.queue_growth_rps) for p in worst if p.queue_growth_rps), None
-    )
+    """The rate that the server kept up when it was overloaded. Filling and draining cost about half an answer."""
+    for point in (tried.worst for tried in above if by == "rate"):
+        if point.queue_growth_rps and point.completed and point.duration_s:
+            answer_s = ((point.e2e_ms.mean or 0) - (point.ttft_ms.mean or point.e2e_ms.mean or 0)) / 1000
+            turns = max(1, sum(part.by == "turn" for part in point.parts))  # the rate counts conversations
+            return point.completed / turns / (point.duration_s - answer_s / 2)
+    return None
+
+
+def _pressure_in_batch(point: Point, slo: Slo) -> float:
+    """On the limits that a queue does not touch. A queue's latencies tell little: they depend on when it ended."""
+    limits = [limit for limit in slo.limits if limit.metric not in FROM_ARRIVAL]
+    return max([1, *(_pressure(point, limit, slo) or 0 for limit in limits)])
 
 
 def _highest_pressure(point: Point, slo: Slo) -> float:
@@ -156,8 +165,10 @@ def _upwards(below: Sequence[Tried], by: str, slo: Slo) -> float:
 
 def _downwards(above: Sequence[Tried], by: str, slo: Slo) -> float:
     high, point = above[0].load, above[0].worst
-    guess = min(high / _highest_pressure(point, slo) ** 0.8, _capacity(above[:1], by) or high) / _STEP**2
-    guess = max(guess, min(high, point.request_rps or high) / _BLIND_JUMP if by == "rate" else high / _BLIND_JUMP)
+    if capacity := _capacity(above[:1], by):
+        guess = capacity / min(_BLIND_JUMP, _pressure_in_batch(point, slo) ** 0.5) / _STEP**2
+    else:
+        guess = high / min(_BLIND_JUMP, _highest_pressure(point, slo) ** 0.8 * _STEP**2)
     return min(guess, high / _least_jump(len(above)), high - (by == "concurrency"))
 
 
@@ -176,8 +187,7 @@ def _between(below: Sequence[Tried], above: Sequence[Tried], by: str, slo: Slo, 
         return high / _STEP  # it held once, so the edge is there
     guess = _edge(below, above, by, slo) or (high if above[0].worst.queue_growth_rps else middle)
     if capacity := _capacity(above, by):
-        # An overloaded point's latencies tell little: they depend on when it ended.
-        guess = min(guess, capacity if capacity > low else middle, middle if high > 2 * low else high)
+        guess = min(guess, capacity if capacity > low else middle)
     steep = streak > (1 if _highest_pressure(above[0].worst, slo) > _STEEP else 2)
     margin = max(_STEP, (high / low) ** (0.5 if steep else _NARROWEST_SHARE))
     return min(max(guess, low * margin), high / margin)

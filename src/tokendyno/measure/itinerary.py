@@ -13,7 +13,7 @@ from tokendyno.measure.target import Batch, Target
 from tokendyno.workload.source import Source
 
 _FIRST_IN_FLIGHT = 16  # midway, by ratio, between a laptop's engine and a GPU's
-_FIRST_BLIND_RATE = 4.0
+_FIRST_BLIND_RATE = 16.0
 _LOWEST_RATE = 0.001
 _MOST_SEARCH_POINTS = 24
 

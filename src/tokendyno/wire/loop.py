@@ -109,7 +109,9 @@ class Loop(ABC):
             on_tick(Tally((now_ns - self._origin_ns) / 1e9, completed, self._failed, events))
             if rules.hopeless and not self._stop and rules.hopeless(self._samples, streams.unanswered_ms()):
                 self._stop_sending(Stop.HOPELESS)
-        cpu_share = max(0, time.thread_time_ns() - cpu_ns - streams.spun_ns) / max(1, time.monotonic_ns() - self._origin_ns)
+        cpu_share = max(0, time.thread_time_ns() - cpu_ns - streams.spun_ns) / max(
+            1, time.monotonic_ns() - self._origin_ns
+        )
         self._samples.sort(key=lambda sample: sample.start_s)
         stop = Stop.OUT_OF_TIME if streams.busy and self._stop != Stop.LOST_SERVER else self._stop
         return Outcome(self._samples, streams.client_load(cpu_share), stop, self._send_lags_ms)

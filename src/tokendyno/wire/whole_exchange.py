@@ -38,7 +38,7 @@ class WholeExchange(Exchange):
         self.usage = body.usage
         self.stamps += self.finish_stamp
         self.finish_stamp.clear()
-        self._stray.clear()
+        self._stray = bytearray()  # the embeddings are views of the old one
         self._end()
 
     def to_sample(self, origin_ns: int, starts_thinking: bool) -> Sample:

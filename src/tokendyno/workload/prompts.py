@@ -16,7 +16,7 @@ _OPENER_CANDIDATES = 128
 _FEWEST_WORDS = 16
 _CHECKED_LENGTHS = (1, 7, 2000)
 _FIT_ATTEMPTS = 20
-_LONGEST_FITTED, _PIECE_TOKENS, _PIECES = 8192, 512, 64
+_LONGEST_WRITTEN_WHOLE, _PIECE_TOKENS = 16_384, 1024
 
 
 class Prompts:
@@ -32,8 +32,11 @@ class Prompts:
     def text(self, tokens: int, key: Sequence[int], prefix: str = "") -> str:
         """The same key gives the same text. `tokens` includes the prefix."""
         random = np.random.default_rng(key)
-        if self._count and tokens > _LONGEST_FITTED and not prefix:
-            return self._from_fitted_pieces(self._count, tokens, random)
+        if tokens - len(prefix) > _LONGEST_WRITTEN_WHOLE:  # a prefix has no more tokens than characters
+            return self._from_pieces(tokens, random, prefix)
+        return self._write(tokens, random, prefix)
+
+    def _write(self, tokens: int, random: np.random.Generator, prefix: str) -> str:
         if self._count:
             return self._fit(self._count, tokens, random, prefix)
         if prefix:
@@ -57,17 +60,19 @@ class Prompts:
             pieces.append(" ".join(words[: round(share * len(words))]))
         return " ".join(pieces)
 
-    def _from_fitted_pieces(self, count: CountTokens, tokens: int, random: np.random.Generator) -> str:
-        """Counting a long prompt again and again takes seconds, so it is an opening of its own and stock pieces."""
-        if not self._pieces:
-            fitted = (self._fit(count, _PIECE_TOKENS, np.random.default_rng(key), "") for key in range(_PIECES))
-            self._pieces = [(piece, count(f"the {piece}") - count("the")) for piece in fitted]
-        chosen = []
-        while tokens > 2 * _PIECE_TOKENS:
-            piece, size = self._pieces[random.integers(_PIECES)]
-            chosen.append(piece)
-            tokens -= size
-        return " ".join([self._fit(count, tokens, random, ""), *chosen])
+    def _from_pieces(self, tokens: int, random: np.random.Generator, prefix: str) -> str:
+        """An opening of its own, then stock pieces in a new order and each once. Writing it all would take too long."""
+        wanted = (tokens - len(prefix)) // _PIECE_TOKENS - 2
+        for key in range(len(self._pieces), wanted):
+            own = np.random.default_rng(key)
+            if count := self._count:
+                piece = self._fit(count, _PIECE_TOKENS, own, "")
+                self._pieces.append((piece, count(f"the {piece}") - count("the")))
+            else:
+                self._pieces.append((" ".join(self._draw(_PIECE_TOKENS, own)), _PIECE_TOKENS))
+        chosen = [self._pieces[index] for index in random.permutation(wanted)]
+        opening = self._write(tokens - sum(size for _, size in chosen), random, prefix)
+        return " ".join([opening, *(piece for piece, _ in chosen)])
 
     def _draw(self, words: int, random: np.random.Generator) -> list[str]:
         drawn: list[str] = self._words[random.integers(len(self._words), size=max(0, words))].tolist()

@@ -5,7 +5,7 @@ import csv
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -89,13 +89,13 @@ def column_key(header: str) -> str:
     return re.sub(r"[^a-z0-9]", "", header.lower())
 
 
-def table_rows(file: Path, header_word: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The rows under the first line with a column whose name holds the word. Keys are as `column_key` gives them."""
+def table_rows(file: Path, first_names: Container[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The rows under the first line that has a column whose `column_key` is one of these."""
     with _opened(file) as text:
         for above, header in enumerate(itertools.islice(text, _HEADER_WITHIN_LINES), 1):  # noqa: B007
             delimiter = max(",;\t|", key=header.count)
-            keys = [column_key(cell) for cell in header.split(delimiter)]
-            if sum(map(bool, keys)) > 2 and any(header_word in key for key in keys):
+            keys = [cell.strip(' "\n') for cell in header.split(delimiter)]
+            if sum(map(bool, keys)) > 2 and any(column_key(key) in first_names for key in keys):
                 break
         else:
             return
@@ -105,7 +105,7 @@ def table_rows(file: Path, header_word: str) -> Iterator[tuple[int, dict[str, An
                 if any(cells[len(keys) :]):
                     problem = f"there are more cells than columns. Put quotes around a cell that holds '{delimiter}'"
                     raise bad_line(file, above + reader.line_num, problem)
-                if "".join(cells).strip() and cells[0][:1] != "#" and cells[0].strip() != header.split(delimiter)[0]:
+                if "".join(cells).strip() and cells[0][:1] != "#" and cells != keys:
                     yield above + reader.line_num, dict(zip(keys, cells, strict=False))
         except csv.Error as error:
             raise bad_line(file, above + reader.line_num, f"{error}. Check its quotes") from None

@@ -99,7 +99,7 @@ class Trace:
     def extent(self, most_rows: int | None, most_s: float | None) -> tuple[int, float]:
         """How many rows lie within both limits, and the time of the last."""
         count, last_s = 0, 0.0
-        for row in itertools.islice(self._kept_rows(), most_rows):
+        for row in itertools.islice(self.kept_rows(), most_rows):
             if most_s is not None and row.at_s >= most_s:
                 break
             count, last_s = count + 1, row.at_s
@@ -107,7 +107,7 @@ class Trace:
 
     def asks(self, writer: Writer, draw: Draw) -> Iterator[Ask]:
         key, size = [draw.seed, *draw.key], self._block_tokens
-        for row in self._kept_rows():
+        for row in self.kept_rows():
             tokens = max(row.input_tokens, (writer.template_tokens or 0) + 1)
             written = writer.text_tokens_for(tokens)
             if row.blocks:
@@ -120,14 +120,14 @@ class Trace:
     def _is_short_enough(self, row: Row) -> bool:
         return not self._max_length or row.input_tokens + row.output_tokens <= self._max_length
 
-    def _kept_rows(self) -> Iterator[Row]:
+    def kept_rows(self) -> Iterator[Row]:
         first_s = None
         for row in filter(self._is_short_enough, self._all_rows()):
             first_s = row.at_s if first_s is None else first_s
             yield row._replace(at_s=row.at_s - first_s)
 
     def _all_rows(self) -> Iterator[Row]:
-        cells = json_rows(self.file) if is_json(self.file) else table_rows(self.file, "time")
+        cells = json_rows(self.file) if is_json(self.file) else table_rows(self.file, _TIMES)
         names, clock, first_s, last_s = None, None, None, -math.inf
         for line, row in cells:
             try:
