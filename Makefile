@@ -2,15 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint bench pins
+.PHONY: demo test test-real lint bench pins
 
 demo: $(READY)
 	$(BIN)/tokendyno demo
 
-# The browser runs apart, so that it cannot take the cores from tests that time real sockets.
+# Most tests wait on sockets, so more of them run at once than there are cores.
 test: $(READY)
-	$(BIN)/pytest -n 2 tests/test_report_page.py
-	$(BIN)/pytest -n 2 --ignore tests/test_report_page.py
+	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/real
+
+# Chromium and llama.cpp run apart, so that they cannot take the cores from tests that time real sockets.
+test-real: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile tests/real
 
 lint: $(READY)
 	$(BIN)/ruff check

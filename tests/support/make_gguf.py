@@ -59,9 +59,9 @@ def convert(target):
             weights = interleave_rotary_halves(weights, config["num_attention_heads"])
         if "k_proj" in name:
             weights = interleave_rotary_halves(weights, config["num_key_value_heads"])
-        writer.add_tensor(
-            names.get_name(name, try_suffixes=[".weight"]), weights.astype("<f2") if weights.ndim > 1 else weights
-        )
+        # Eight bits, since llama.cpp runs them three times as fast on a CPU.
+        kind = gguf.GGMLQuantizationType.Q8_0 if weights.ndim > 1 else gguf.GGMLQuantizationType.F32
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), gguf.quantize(weights, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

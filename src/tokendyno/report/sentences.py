@@ -31,7 +31,8 @@ def lengths(workload: Workload) -> str:
         line += " on average" if workload.lengths == "observed" or workload.label else ""
         line += " at each turn" if "turns" in workload.details and workload.lengths != "observed" else ""
     elif workload.input_tokens and workload.output_tokens == 0:
-        line = f"{workload.input_tokens:,} tokens in{' on average' * (workload.lengths != 'fixed')}"
+        each = "a request" if workload.lengths == "observed" else "an input"
+        line = f"{workload.input_tokens:,} tokens {each}{' on average' * (workload.lengths != 'fixed')}"
     elif workload.label and workload.output_tokens:
         line = f"{workload.output_tokens:,} tokens out on average"
     return line + "".join(f"; {key}={fact_text(value)[:100]}" for key, value in workload.details.items())

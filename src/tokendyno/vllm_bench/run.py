@@ -7,13 +7,19 @@ import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from tokendyno.api import bench
-from tokendyno.core.errors import InputError, RunError
+from tokendyno.core.errors import InputError, Interrupted, RunError
+from tokendyno.core.progress import Progress
+from tokendyno.core.results import Sweep
+from tokendyno.measure.bench import start_run
 from tokendyno.measure.readiness import answers
 from tokendyno.measure.settings import parse_settings
 from tokendyno.report import sentences
+from tokendyno.report.progress import StderrProgress
 from tokendyno.report.text import printable
 from tokendyno.vllm_bench.flags import parse_flags
 from tokendyno.vllm_bench.result import Result, Wanted, console_block, file_name, result_of
@@ -32,11 +38,7 @@ def run_vllm_bench(words: Sequence[str]) -> None:
         settings, until_s = parse_settings(arguments), time.monotonic() + flags.ready_check_timeout_sec
         while time.monotonic() < until_s and not answers(settings):
             time.sleep(1)
-        out = flags.out or Path(scratch, "run")
-        try:
-            sweep = bench(**arguments, out=out, report=bool(flags.out), progress=not flags.disable_tqdm).sweeps[0]
-        except RunError as error:
-            raise RunError(str(error) if flags.out else str(error).partition(" Finished points are saved")[0]) from None
+        sweep = _measured(arguments, flags, Path(scratch, "run"))
         result = result_of(sweep, flags, wanted)
     print(*console_block(result, wanted), sep="\n", flush=True)
     for kind, lines in [("Warning", sentences.warnings(sweep)), ("Note", sentences.notes(sweep))]:
@@ -44,6 +46,25 @@ def run_vllm_bench(words: Sequence[str]) -> None:
             _say(f"{kind}: {line}")
     if saving:
         _save(result, flags)
+
+
+class _WithoutFolder(StderrProgress):
+    """For a run whose folder is not kept."""
+
+    def say(self, text: str) -> None:
+        if not text.startswith("Saving to"):
+            super().say(text)
+
+
+def _measured(arguments: dict[str, Any], flags: Namespace, scratch: Path) -> Sweep:
+    if flags.out:
+        return bench(**arguments, out=flags.out, progress=not flags.disable_tqdm).sweeps[0]
+    try:
+        with closing(Progress() if flags.disable_tqdm else _WithoutFolder()) as progress:
+            return start_run(arguments, scratch, progress).sweeps[0]
+    except (RunError, Interrupted) as error:
+        error.args = (str(error).partition(" Finished points are saved")[0],)
+        raise
 
 
 def _say(text: str) -> None:

@@ -18,7 +18,7 @@ from tokendyno.report.article.specs import (
 )
 from tokendyno.report.article.traffic_charts import part_charts, special_charts
 
-_PER_REQUEST = "per-request data: a tokendyno run, vLLM's --save-detailed or SGLang's --output-details"
+_PER_REQUEST = "per-request data: a streamed run of tokendyno, vLLM's --save-detailed or SGLang's --output-details"
 _STREAMED = {"ttft": "Time to first token", "tpot": "Time per output token", "itl": "Gap between tokens"}
 _LATENCIES = _STREAMED | {"e2e": "Time to the whole reply"}
 _USER_SPEED = Axis("user_tps", "Speed for one user (tok/s)")
@@ -140,7 +140,7 @@ def _first_visible(x: Axis, levels: Sequence[Row]) -> Chart:
         caption,
         "levels",
         needs,
-        "a tokendyno or AIPerf run",
+        "a streamed run of tokendyno or AIPerf",
         layers,
     )
 
@@ -230,7 +230,7 @@ def _timeline() -> Chart:
         caption,
         "timeline",
         ["from_s"],
-        "a tokendyno run",
+        "a streamed run of tokendyno",
         [bars],
         one_series=True,
         at_one_level=True,

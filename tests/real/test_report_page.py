@@ -14,7 +14,7 @@ from support.mock_server import answer
 from support.result_files import REFERENCE, needs_reference, sglang, vllm, write, write_sweep
 from tokendyno import cost, load, write_report
 
-FORMAT_1 = Path(__file__).parent / "run_folders/format-1"
+FORMAT_1 = Path(__file__).parents[1] / "run_folders/format-1"
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs chromium on the PATH")
 

@@ -95,3 +95,13 @@ def test_prompts_are_exact_under_bpe_unigram_and_wordpiece(name):
     )
     for key, tokens in enumerate([*[50] * 100, 128_000]):
         assert len(reference.encode(prompts.text(tokens, [key]), add_special_tokens=False)) == tokens
+
+
+def test_a_conversation_at_a_rate_and_a_whole_answer_are_counted_as_the_server_counts(llama, bench):
+    before = counters(llama)
+    talk = bench(llama, profile="40x3", rate=50, requests=1, turns=2, tokenizer=None).points[0]
+    whole = bench(llama, profile="40x3", requests=1, no_stream=True, tokenizer=None).points[0]
+    assert talk.output_tokens_total + whole.output_tokens_total == 9
+    assert counters(llama)["tokens_predicted_total"] - before["tokens_predicted_total"] == 9
+    first, second = talk.parts
+    assert second.cached_share * second.mean_input_tokens >= first.mean_input_tokens == 40
