@@ -97,7 +97,7 @@ def test_the_docs_name_every_flag():
     manual = "".join(page.read_text() for page in (Path(__file__).parents[1] / "docs").glob("*.md"))
     flags = {
         flag
-        for name in ("bench", "show", "compare", "cost", "report", "export", "sim", "demo", "vllm-bench")
+        for name in ("bench", "show", "compare", "cost", "report", "export", "sim", "demo", "vllm-bench", "study")
         for flag in re.findall(r"--[a-z-]+", run(name, "-h").stdout)
     }
     assert len(flags) > 30

@@ -95,6 +95,20 @@ def test_a_datasets_rows_are_sent_as_they_are_and_reuse_is_stated(serve, bench, 
     )
 
 
+def test_an_alpaca_row_is_sent_whole_and_a_cut_array_is_refused(serve, bench, tmp_path):
+    row, server = {"system": "Be brief.", "instruction": "Add.", "input": "1 2", "output": "It is 3"}, serve(quick)
+    (file := tmp_path / "alpaca.json").write_text(json.dumps([row]))
+    bench(server, dataset=file, requests=1)
+    body = server.calls[0].body
+    assert ([message["content"] for message in body["messages"]], body["max_tokens"]) == (
+        ["Be brief.", "Add.\n\n1 2"],
+        3,
+    )
+    file.write_text(json.dumps([row])[:-1] + ",")
+    with pytest.raises(tokendyno.InputError, match="cut short"):
+        bench(server, dataset=file)
+
+
 SHAREGPT = [
     {"id": "a", "conversations": [{"from": "gpt", "value": "cut off"}, {"from": "human", "value": "One é"}]},
     {"id": "b", "conversations": []},

@@ -1,11 +1,16 @@
 """Arrivals that do not wait for the server."""
 
+import re
+import shutil
+import signal
+
 import numpy as np
 import pandas
 import pytest
 from scipy import stats
 
 import tokendyno
+from support.command import start, wait_until
 from support.mock_server import answer
 from support.records import codes
 from support.virtual_time import point_at
@@ -51,6 +56,13 @@ def test_a_wait_under_a_cap_is_reported_and_counts_against_the_slo(serve, bench,
     assert point.slo_checks[0].share_within == 1 / 3
     again = tokendyno.load(tmp_path / "capped", slo="ttft<1.15s,p99:ttft<1.15s").sweeps[0].points[0]
     assert (again.slo_checks[0].share_within, again.slo_checks[1].met) == (2 / 3, False)
+    tokendyno.export(sweep, "exported.json", format="vllm")
+    shutil.rmtree("capped")
+    assert tokendyno.load("exported.json", slo="ttft<1s").sweeps[0].points[0].slo_met is False
+
+
+def test_conversations_that_queue_under_a_cap_are_overload(serve, bench):
+    assert "overload" in codes(bench(serve(), rate=60, turns=3, concurrency=2, requests=20))
 
 
 def test_a_queue_that_keeps_growing_is_overload_and_meets_no_slo(simulate, bench):
@@ -77,6 +89,17 @@ def test_a_ramp_has_figures_over_time(serve, bench):
     windows = [part for part in sweep.points[0].parts if part.by == "window"]
     assert (sweep.points[0].completed, sum(part.completed for part in windows)) == (50, 50)
     assert [windows[1].arrival_rps, windows[8].arrival_rps] == pytest.approx([15, 85], abs=11)
+
+
+def test_an_interrupted_ramp_keeps_what_it_measured_and_says_where_the_slo_broke(serve):
+    server = serve(lambda call: answer(call, first_s=0.3 if call.number >= 20 else 0))
+    flags = "--ramp 40..41 --arrivals constant --profile 40x4 --warmup 0 --tokenizer none --slo ttft<290ms"
+    with start("bench", server.url, *flags.split()) as client:
+        wait_until(lambda: len(server.calls) > 60)
+        client.send_signal(signal.SIGINT)
+        output = client.communicate()[0]
+    assert (client.returncode, "incomplete" in output) == (130, True)
+    assert re.search(r"The SLO first broke at 0\.\d+ to 0\.[5-9]\d+ s", output)
 
 
 def test_arrivals_too_short_to_settle_are_pointed_out(serve, bench):

@@ -11,7 +11,6 @@ from tokendyno import InputError, RunError
 from tokendyno.core.quantities import parse_profile, parse_seconds
 from tokendyno.core.setup import parse_facts
 from tokendyno.core.slo import parse_slo
-from tokendyno.measure.server_gauges import parse_reading
 
 
 def listing(**entry):
@@ -166,14 +165,3 @@ def test_a_real_sglang_description(serve, bench):
     expected = {"engine": "sglang", "tp": 8, "kv_cache_dtype": "fp8_e4m3", "context_length": 16384}
     assert {name: setup[name] for name in expected} == expected
     assert "random_seed" not in setup
-
-
-def test_gauges_add_up_over_replicas_but_not_over_ranks():
-    series = [(0, 0, 10), (0, 1, 10), (1, 0, 7)]
-    lines = [f'sglang:num_running_reqs{{dp_rank="{dp}",tp_rank="{tp}"}} {value}' for dp, tp, value in series]
-    assert parse_reading("\n".join([*lines, "sglang:num_queue_reqs 3", "sglang:token_usage 0.5"]).encode()) == (
-        17,
-        3,
-        0.5,
-    )
-    assert parse_reading(b"<html>{") is None

@@ -32,7 +32,7 @@ def test_markdown_has_the_answer_first_and_its_figures_beside_it():
     drawn = svg_texts("post/my report-throughput.svg")
     assert {"Output (tok/s)", "Concurrency (streams)", "saturation", "collapse"} <= set(drawn)
     assert "SLO ttft<250ms" in svg_texts("post/my report-ttft.svg")
-    assert "Not shown: Timeline of requests. It needs a tokendyno run." in text
+    assert "Not shown: Timeline of requests. It needs a streamed run of tokendyno." in text
     assert re.search("Unknown: .*Driver.*Warm-up", text)
 
 

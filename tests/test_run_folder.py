@@ -177,6 +177,8 @@ def test_a_full_disk_ends_the_run_and_keeps_what_was_saved(serve, bench, monkeyp
 
 def holds(opened, saved):
     """Later releases may add keys at any depth."""
+    if isinstance(saved, list):
+        return len(opened) == len(saved) and all(map(holds, opened, saved))
     return (
         all(holds(opened[key], value) for key, value in saved.items()) if isinstance(saved, dict) else opened == saved
     )
@@ -224,3 +226,19 @@ def test_a_run_file_that_an_editor_saved_again(encoding):
     before = tokendyno.load(file)
     file.write_text(file.read_text(), encoding=encoding, newline="\r\n")
     assert tokendyno.load(file) == before
+
+
+def test_a_study_of_format_1_opens_whole():
+    folder = Path(__file__).parent / "run_folders/study-1"
+    opened = tokendyno.load(folder).to_dict()
+    assert opened["configurations"] and len(opened["sweeps"]) == 2
+    for configuration, saved in zip(
+        opened["configurations"], json.loads((folder / "study.json").read_text())["configurations"], strict=True
+    ):
+        assert holds(configuration, saved)
+    for sweep in opened["sweeps"]:
+        stored = json.loads(Path(sweep["source"], "run.json").read_text())["sweeps"][0]["points"]
+        assert all(
+            holds(point | {"file": None}, each["summary"]) for point, each in zip(sweep["points"], stored, strict=True)
+        )
+    assert [level.slo_met for level in tokendyno.load(folder, slo="ttft<1m").sweeps[1].levels] == [True, True]

@@ -44,10 +44,12 @@ def table(*times, delimiter=",", header=HEADER, first="1200"):
         table("2023-12-01T00:59:59+01:00", "2023-12-01T00:00:00Z", "2023-12-01T00:00:03Z", first="1200.0"),
         table(1701388799.5, 1701388800.5, 1701388803.5),
         table(1701388799500, 1701388800500, 1701388803500),
+        table(0, '"1,000"', '"4,000"', header="timestamp_ms,input_tokens,output_tokens"),
+        table(1700000000, 1700000001, 1700000004, header="timestamp,input_length,output_length"),
         table(7, 8, 11, header="timestamp_s,input_tokens,output_tokens"),
         "\n".join(json.dumps({"timestamp": 1000 * at, "input_length": i, "output_length": o}) for at, i, o in ROWS),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_a_trace_reads_alike_however_it_was_saved(tmp_path, content):
     assert rows_of(tmp_path, content) == ROWS

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import pytest
@@ -12,6 +13,7 @@ import tokenizers
 from support.command import run, strict_json, wait_until
 from support.make_gguf import MODEL
 from support.records import codes
+from support.studies import left_running
 from tokendyno.workload.prompts import Prompts
 from tokendyno.workload.tokenizer import load_tokenizer
 
@@ -105,3 +107,19 @@ def test_a_conversation_at_a_rate_and_a_whole_answer_are_counted_as_the_server_c
     assert counters(llama)["tokens_predicted_total"] - before["tokens_predicted_total"] == 9
     first, second = talk.parts
     assert second.cached_share * second.mean_input_tokens >= first.mean_input_tokens == 40
+
+
+def test_the_example_study_starts_measures_and_stops_it():
+    folder = Path(os.environ["TOKENDYNO_LLAMA_SERVER"]).parent
+    env = os.environ | {"MODEL": os.environ["TOKENDYNO_GGUF"], "PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
+    results = strict_json(run("study", Path(__file__).parents[2] / "examples/llama-cpp.toml", "--json", env=env).stdout)
+    assert [each["status"] for each in results["configurations"]] == ["ok", "ok"]
+    assert all(
+        0 < start["weight_load_s"] < start["startup_s"]
+        for each in results["configurations"]
+        for start in each["starts"]
+    )
+    for slots, sweep in enumerate(results["sweeps"], 1):
+        assert sweep["setup"]["max_running_requests"] == sweep["points"][1]["server"]["running_max"] == slots
+        assert all(point["cache_flushed"] for point in sweep["points"])
+    assert left_running() == []

@@ -90,7 +90,7 @@ class MockServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script, self.tls, self.close_after_stream = script, tls, close_after_stream
         self.routes = {"/v1/models": {"data": [{"id": "mock"}]}} | (routes or {})
-        self.calls = []
+        self.calls, self.asked = [], []  # requests to generate, and all others
         self.in_flight = self.most_in_flight = 0
         self.lock = threading.Lock()
         self.stopped = threading.Event()
@@ -162,6 +162,7 @@ class _Handler(BaseHTTPRequestHandler):
         return streaming
 
     def describe(self, body):
+        self.server.asked.append((self.path, self.headers))
         found = self.server.routes.get(self.path.partition("?")[0])
         found = found(body) if callable(found) else found
         self.wfile.write(

@@ -38,5 +38,5 @@ def point_at(config, profile, load, count, slo, seed=0, end_early=False):
             waits = [1000 * (now - start_s) for start_s, times in flying.values() if not times]
             if stopped := misses.hopeless(samples, waits):
                 due, unsent = [], 0
-    point = replace(summarise(samples, load), ended_early="hopeless" if stopped else None)
+    point = replace(summarise(samples, load), ended_early="missed_slo" if stopped else None)
     return judge(point, latencies(samples), slo)

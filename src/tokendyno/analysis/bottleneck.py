@@ -9,15 +9,39 @@ from tokendyno.core.results import Point
 _FEWEST_READINGS = 3
 _STANDING_QUEUE_SHARE = 0.4
 _FULL_KV = 0.9
+_THROTTLED_SHARE = 0.2
 
 
 def bottleneck_findings(points: Sequence[Point], request_limit: float | None) -> list[Finding]:
     """Each cause once, at the lowest level that shows it."""
     found: dict[Code, Finding] = {}
     for point in sorted(points, key=lambda point: point.load.order):
-        if point.trusted and (finding := _bottleneck(point, request_limit)):
-            found.setdefault(finding.code, finding)
+        if point.trusted:
+            for finding in filter(None, [_preempted(point) or _bottleneck(point, request_limit), _throttled(point)]):
+                found.setdefault(finding.code, finding)
     return list(found.values())
+
+
+def _preempted(point: Point) -> Finding | None:
+    if not (point.server and point.server.preemptions):
+        return None
+    return point.load.finding(
+        Code.KV_FULL,
+        f"At {point.load} the KV cache ran out, and preemptions came to {point.server.preemptions:,}: each "
+        "is a prefill done twice. More memory, an FP8 cache or more GPUs would admit more.",
+    )
+
+
+def _throttled(point: Point) -> Finding | None:
+    if not point.gpu or (point.gpu.throttled_share or 0) < _THROTTLED_SHARE:
+        return None
+    capped = point.gpu.throttle_reasons == ("power cap",)
+    return point.load.finding(
+        Code.THROTTLED,
+        f"At {point.load} a GPU was held back at {point.gpu.throttled_share:.0%} of the readings, by "
+        f"{' and '.join(point.gpu.throttle_reasons)}. "
+        + ("The figures hold for this power limit." if capped else "Check its cooling and power supply."),
+    )
 
 
 def _bottleneck(point: Point, request_limit: float | None) -> Finding | None:

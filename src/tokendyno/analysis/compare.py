@@ -92,6 +92,7 @@ def _pair(a: Sweep, b: Sweep, vary: Sequence[str], user_speeds: Sequence[float])
         at_user_tps=tuple(_at_user_speed(a, b, speed) for speed in user_speeds),
         findings=tuple(caveats(a, b, differing, points, vary)),
         notes=tuple(dict.fromkeys(a.notes + b.notes)),
+        max_loads=(a.max_load, b.max_load),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from tokendyno.core.results import LimitCheck, Point
+from tokendyno.core.results import LimitCheck, Part, Point
 from tokendyno.core.samples import FROM_ARRIVAL, LATENCY_COLUMNS, Latencies, Sample, request_count
 from tokendyno.core.slo import Limit, Slo
 
@@ -50,6 +50,16 @@ def _judge_by_summary(point: Point, slo: Slo) -> Point:
     verdicts.append(_keeps_up(point))
     met = False if False in verdicts else None if None in verdicts else True
     return replace(point, slo_met=met, slo_checks=tuple(checks))
+
+
+def limits_missed_in(part: Part, slo: Slo) -> list[str]:
+    """A part has only summaries, so the p99 stands in for each request."""
+    values = [
+        (limit, getattr(getattr(part, f"{limit.metric}_ms", None), limit.statistic or "p99", None))
+        for limit in slo.limits
+    ]
+    failing = part.completed < slo.attainment * (part.completed + part.failed)
+    return ["failed requests"] * failing + [str(limit) for limit, ms in values if ms is not None and ms > limit.ms]
 
 
 def _keeps_up(point: Point) -> bool:

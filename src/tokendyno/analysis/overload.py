@@ -18,7 +18,7 @@ def queue_growth_rps(samples: Sequence[Sample], steady: bool) -> float | None:
     A server either queues what it cannot take, so that first tokens come ever later, or takes it all and slows down.
     The second is looked for only at a `steady` rate, since a rising one fills any server.
     """
-    ordered = sorted(samples, key=lambda sample: sample.arrival_s)
+    ordered = sorted((sample for sample in samples if (sample.tags.turn or 1) == 1), key=lambda s: s.arrival_s)
     arrivals = floats(sample.arrival_s for sample in ordered)
     if len(ordered) < _FEWEST_REQUESTS or arrivals[-1] <= arrivals[0]:
         return None
@@ -37,7 +37,8 @@ def _from_waits(arrivals: Floats, waits: Floats) -> float | None:
         return None
     slope = float((medians[3] - medians[2]) / (times[3] - times[2]))
     rate = (len(arrivals) - 1) / float(arrivals[-1] - arrivals[0])
-    return rate * slope / (1 + slope) if slope > _LEAST_GROWTH else None
+    overall = float((medians[3] - medians[0]) / (times[3] - times[0]))  # steadier, and errs low
+    return rate * overall / (1 + overall) if slope > _LEAST_GROWTH else None
 
 
 def _from_backlog(arrivals: Floats, ends: Floats) -> float | None:

@@ -39,7 +39,7 @@ class Bracket(NamedTuple):
 
 
 def _bracket(points: Sequence[Point], by: str) -> Bracket:
-    complete = [point for point in points if not point.incomplete_reason and getattr(point, by)]
+    complete = [point for point in points if not point.cut_short and getattr(point, by)]
     tried = sorted(Tried(getattr(load, by), runs) for load, runs in points_by_load(complete).items())
     edge = next((index for index, each in enumerate(tried) if not each.holds), len(tried))
     return Bracket(tried[:edge], tried[edge:])
@@ -54,6 +54,7 @@ def max_load(points: Sequence[Point], by: str, slo: Slo) -> MaxLoad:
         binding=_binding(above[0].worst, slo) if above else (),
         confirmed=bool(below) and len(below[-1].runs) > 1,
         points=len(points),
+        capacity_rps=_capacity(above, by),
     )
 
 
@@ -117,7 +118,7 @@ def _too_slow_when_alone(point: Point, by: str) -> bool:
 
 def _sent_all_at_once(point: Point) -> bool:
     """A higher rate would then be the same load."""
-    return bool(point.rate) and (point.mean_in_flight or 0) > 0.8 * (point.completed or 0) > 8
+    return bool(point.rate) and (point.mean_in_flight or 0) > 0.8 * (point.completed or 0)
 
 
 def _crossing(a: Tried, b: Tried, by: str, slo: Slo) -> float | None:

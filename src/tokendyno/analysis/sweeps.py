@@ -30,6 +30,7 @@ def analyse(sweep: Sweep) -> Sweep:
     within = [level for level in trusted if level.slo_met and (not found or getattr(level, found.by) == found.holds_at)]
     bottlenecks = bottleneck_findings(sweep.points, number_fact(sweep.setup, "max_running_requests"))
     overloaded = {point.load for point in sweep.points if point.queue_growth_rps}  # a higher rate would gain nothing
+    probes = overloaded | {point.load for point in sweep.points if point.ended_early}  # of a search: no place to run
     shape = [f for f in curve_findings(levels) if f.code != Code.PEAK_AT_EDGE or Load.of(f) not in overloaded]
     if by:  # a search crowds its levels at one edge, and cuts some short, so their throughput is no curve
         failing = {level.load for level in levels if level.failed_share > FAILURE_LIMIT}
@@ -37,7 +38,7 @@ def analyse(sweep: Sweep) -> Sweep:
     return replace(
         sweep,
         levels=levels,
-        peak=_peak_of(trusted, sweep.setup),
+        peak=_peak_of([level for level in trusted if not found or level.load not in probes] or trusted, sweep.setup),
         best_goodput=max(goodputs, key=lambda best: best.goodput_rps, default=None),
         best_under_slo=_peak_of(within, sweep.setup),
         max_load=found,

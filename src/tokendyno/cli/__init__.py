@@ -16,6 +16,7 @@ from tokendyno.cli.export import export
 from tokendyno.cli.report import report
 from tokendyno.cli.show import show
 from tokendyno.cli.sim import sim
+from tokendyno.cli.study import study
 from tokendyno.cli.vllm_bench import vllm_bench
 
 # Plain help starts faster, and Rich tracebacks would show local variables, which hold keys.
@@ -27,7 +28,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 app.command(context_settings={"allow_extra_args": True})(bench)
-for command in (show, compare, cost, report, export, demo, sim):
+for command in (study, show, compare, cost, report, export, demo, sim):
     app.command()(command)
 # It parses its flags as vLLM does: with prefixes, underscores and lists.
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)(

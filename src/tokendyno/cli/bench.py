@@ -71,6 +71,14 @@ def bench(
     balance: Annotated[
         str | None, option("KIND", "Over several URLs: round-robin (the default) or least-busy.")
     ] = None,
+    flush_cache: Annotated[
+        bool, typer.Option("--flush-cache", help="Empty the prefix cache before each point.")
+    ] = False,
+    metrics_url: Annotated[list[str] | None, option("URL,..", "Engines to read metrics from, behind a router.")] = None,
+    gpu_metrics: Annotated[
+        list[str] | None, option("nvml|none|URL,..", "GPU sensors, or DCGM exporters. Default: a local server's.")
+    ] = None,
+    gpu_ids: Annotated[list[str] | None, option("N,..", "The server's GPUs among those. Default: all.")] = None,
     facts: options.Facts = None,
     timeout: Annotated[str | None, option("TIME", "Fail a stream that is silent for this long. Default: 300s.")] = None,
     max_time: Annotated[str | None, option("TIME", "End the whole run within this time.")] = None,

@@ -10,7 +10,9 @@ from tokendyno.cli.output import FAILED, exit_with, print_document, print_json, 
 
 def compare(
     a: Annotated[str, typer.Argument(metavar="A", help="The baseline: a run folder, a file, or a folder of results.")],
-    b: Annotated[str, typer.Argument(metavar="B", help="What is held against it.")],
+    b: Annotated[
+        str | None, typer.Argument(metavar="B", help="What is held against it. Without it, --vary splits A in two.")
+    ] = None,
     vary: options.Vary = None,
     at_user_tps: Annotated[list[str] | None, option("N,..", "Also compare per GPU at these per-user speeds.")] = None,
     fail_on_regression: Annotated[str | None, option("5%", "Exit with status 1 if B is worse by more.")] = None,
@@ -29,8 +31,12 @@ def compare(
     with reporting_errors(as_json, "pairs"):
         sides = [
             options.load([path], (facts or []) + (own or []), facts_file, name_pattern, (where or []) + (chosen or []))
-            for path, own, chosen in [(a, set_a, where_a), (b, set_b, where_b)]
+            for path, own, chosen in [(a, set_a, where_a), (b or a, set_b, where_b)]
         ]
+        if not b and not (where_a and where_b):
+            from tokendyno.analysis.selection import split_in_two
+
+            sides = split_in_two(sides[0], vary or [])
         comparison = tokendyno.compare(
             *sides, vary=vary or (), at_user_tps=at_user_tps or (), fail_on_regression=fail_on_regression
         )

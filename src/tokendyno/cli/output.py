@@ -32,7 +32,7 @@ def reporting_errors(as_json: bool = False, empty: str = "sweeps") -> Iterator[N
         exit_with(message, _status(problem))
 
 
-def present_run(run: Callable[[], Results], as_json: bool) -> None:
+def present_run(run: Callable[[], Results], as_json: bool, detail: bool = True) -> None:
     """Whatever was measured is printed, also when the run fails."""
     problem: RunError | Interrupted | None = None
     with reporting_errors(as_json):
@@ -47,7 +47,7 @@ def present_run(run: Callable[[], Results], as_json: bool) -> None:
     else:
         from tokendyno.report.results_view import results_blocks
 
-        print_document(results_blocks(results, detail=True))
+        print_document(results_blocks(results, detail=detail))
         if not problem:
             print(f"\nSaved in {printable(results.folder)}")
     if problem:

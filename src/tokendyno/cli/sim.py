@@ -19,6 +19,9 @@ def sim(
         list[str] | None, option("KIND=SHARE", "Break a share of requests: http, error, cut, stall or malformed.")
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Decides which requests break.")] = 0,
+    load_time: Annotated[float, typer.Option(min=0, metavar="S", help="Seconds before it can generate.")] = 0,
+    crash_at: Annotated[int | None, option("N", "Exit once it holds this many requests.")] = None,
+    hang_at: Annotated[int | None, option("N", "Stop generating once it holds this many requests.")] = None,
     until_eof: Annotated[bool, typer.Option("--until-eof", hidden=True)] = False,
 ) -> None:
     """Serve a simulated engine with an OpenAI-style API."""
@@ -38,5 +41,8 @@ def sim(
             reasoning_style=reasoning_style,
             faults=parse_faults(fault or []),
             seed=seed,
+            load_time_s=load_time,
+            crash_at=crash_at,
+            hang_at=hang_at,
         )
         serve(config, host, port, announce, until_eof)

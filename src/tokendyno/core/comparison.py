@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from tokendyno.core.findings import Finding
-from tokendyno.core.results import AtLoad, Origin, Peak, Printable, Unread, Workload
+from tokendyno.core.results import AtLoad, MaxLoad, Origin, Peak, Printable, Unread, Workload
 from tokendyno.core.setup import Fact, Setup
 
 
@@ -65,6 +65,7 @@ class Pair(Struct, frozen=True, kw_only=True):
     at_user_tps: tuple[AtUserSpeed, ...]
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
+    max_loads: tuple[MaxLoad | None, MaxLoad | None] = (None, None)  # of two searches
 
 
 class Unmatched(Struct, frozen=True):

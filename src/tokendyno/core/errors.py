@@ -24,6 +24,10 @@ class RunError(TokendynoError):
         self.results = results
 
 
+class CannotWrite(RunError):
+    """The disk is full, or gone."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C ended a run whose finished points are in `results`."""
 

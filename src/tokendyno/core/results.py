@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from tokendyno.core.configuration import Configuration
 from tokendyno.core.findings import Code, Finding
 from tokendyno.core.quantities import Profile, format_number
 from tokendyno.core.samples import FROM_ARRIVAL
@@ -88,15 +89,46 @@ class ClientLoad(Struct, frozen=True, kw_only=True):
     send_lag_ms: Stats | None = None  # in an open loop: the client's own lateness, without waits under a cap
 
 
+class Timeline(Struct, frozen=True):
+    """A server's gauges through a point, as means of up to 30 spans of time."""
+
+    at_s: tuple[float, ...]
+    running: tuple[float, ...]
+    waiting: tuple[float, ...]
+    kv_use: tuple[float, ...]  # empty where the server has no such gauge
+
+
 class ServerLoad(Struct, frozen=True, kw_only=True):
     """The server's own gauges during a point."""
 
     readings: int
     running_max: float
-    queued_share: float  # of the readings, those at which requests waited; the rest is over these alone
+    queued_share: float  # of the readings, those at which requests waited; the next three are over these alone
     waiting_median: float | None = None
     running_at_max_share: float | None = None
     kv_use_max: float | None = None
+    running_mean: float | None = None
+    waiting_mean: float | None = None
+    kv_use_peak: float | None = None
+    preemptions: int | None = None
+    prefix_hit_rate: float | None = None
+    spec_acceptance_rate: float | None = None  # of the drafted tokens
+    spec_tokens_per_step: float | None = None
+    timeline: Timeline | None = None
+
+
+class GpuLoad(Struct, frozen=True, kw_only=True):
+    """The GPUs' own sensors during a point. Power and memory are sums over them, and leave out the rest of the host."""
+
+    source: str  # nvml or dcgm
+    gpus: int
+    readings: int
+    power_w_mean: float | None
+    power_w_max: float | None
+    joules_per_output_token: float | None
+    memory_used_gib_max: float | None
+    throttled_share: float | None  # of the readings, those at which a GPU was held back
+    throttle_reasons: tuple[str, ...]
 
 
 class LimitCheck(Struct, frozen=True):
@@ -178,16 +210,23 @@ class Point(AtLoad, frozen=True, kw_only=True):
     ttfv_from_arrival_ms: Stats = Stats()
     e2e_from_arrival_ms: Stats = Stats()
     queue_growth_rps: float | None = None  # None unless the queue kept growing
-    ended_early: str | None = None  # why it stopped sending; what it had sent is all there
+    ended_early: Literal["missed_slo", "max_tokens_total"] | None = None  # what it had sent is all there
     audio_s_total: float | None = None
     real_time_factor: float | None = None  # the mean of E2E over the clip's length
     rtfx: float | None = None  # seconds of audio a second
     parts: tuple[Part, ...] = ()
+    gpu: GpuLoad | None = None
+    cache_flushed: bool = False
 
     @property
     def throughput(self) -> float | None:
         """Output tok/s, or input tok/s where nothing is generated."""
         return self.output_tps or self.input_tps or self.output_tps
+
+    @property
+    def cut_short(self) -> bool:
+        """By something other than its own result, so that a resume measures it again."""
+        return self.incomplete_reason is not None or self.ended_early == "max_tokens_total"
 
     @property
     def open_loop(self) -> bool:
@@ -291,6 +330,7 @@ class MaxLoad(Struct, frozen=True, kw_only=True):
     binding: tuple[str, ...]  # what gave way there, the worst first: limits, "failures", "overload" or "client"
     confirmed: bool  # `holds_at` met the SLO in a second run too
     points: int
+    capacity_rps: float | None  # what the server kept up when it was overloaded
 
 
 class BestGoodput(AtLoad, frozen=True, kw_only=True):
@@ -344,6 +384,7 @@ class Sweep(Struct, frozen=True, kw_only=True):
     engine_settings: Setup = {}  # beyond the setup: all else that the file records of the engine
     workload: Workload
     settings: dict[str, Any] = {}  # of our own run: the arguments of `bench` that repeat it
+    launch: tuple[str, ...] = ()  # of a study: the commands that started the server, without secrets
     slo: Slo | None = None
     points: tuple[Point, ...]
     stop_reason: str | None = None
@@ -390,6 +431,7 @@ class Results(Printable, frozen=True):
     folder: str | None = None  # the run folder that `bench` wrote
     skipped: int = 0  # files that are not results
     damaged: tuple[Unread, ...] = ()
+    configurations: tuple[Configuration, ...] = ()  # of studies
 
     def to_arrow(self) -> Any:
         """A `pyarrow.Table` with a row for each point."""

@@ -15,6 +15,7 @@ from tokendyno.formats import own_csv, run_folder, table
 from tokendyno.formats.piece import Damaged, Piece
 from tokendyno.formats.readers import aiperf, guidellm, inference_perf, inferencex, sglang, vllm
 from tokendyno.formats.run_file import FORMAT, REPORT_FILE, RUN_FILE
+from tokendyno.formats.study_file import LOGS, STUDY_FILE
 
 LARGEST_FILE = 512 << 20
 _HEAD_SIZE = 64 << 10
@@ -36,7 +37,9 @@ def files_in(folder: Path) -> Iterator[Path]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        if RUN_FILE in names:
+        if STUDY_FILE in names and LOGS in folders:
+            folders.remove(LOGS)
+        if RUN_FILE in names or STUDY_FILE in names:
             names = [name for name in names if not name.endswith((".parquet", REPORT_FILE))]
         yield from (Path(root, name) for name in sorted(names) if not name.startswith("."))
 

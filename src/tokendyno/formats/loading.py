@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from tokendyno.analysis.objectives import judge
 from tokendyno.analysis.selection import select
 from tokendyno.analysis.sweeps import analyse
+from tokendyno.core.configuration import Configuration
 from tokendyno.core.errors import InputError
 from tokendyno.core.quantities import parse_profile
-from tokendyno.core.results import Results, Sweep, Unread
+from tokendyno.core.results import OWN_TOOL, Results, Sweep, Unread
 from tokendyno.core.setup import Facts, Setup, fact_text, is_volatile, number_fact
 from tokendyno.core.slo import Slo
 from tokendyno.formats.files import files_in, read_file
@@ -20,6 +21,7 @@ from tokendyno.formats.grouping import join
 from tokendyno.formats.path_facts import PathFacts
 from tokendyno.formats.piece import Damaged, Piece
 from tokendyno.formats.request_finder import RequestFinder
+from tokendyno.formats.study_file import STUDY_FILE, Study, read_study_file
 
 _KNOWN = (
     "tokendyno, vLLM, SGLang, AIPerf, GuideLLM, inference-perf or InferenceX, or a CSV with a concurrency and a figure"
@@ -32,8 +34,12 @@ _LENGTH_FACTS |= {"output_tokens": "output_tokens", "osl": "output_tokens"}
 def load_results(paths: Sequence[Path], slo: Slo | None, facts: Setup, path_facts: PathFacts, where: Facts) -> Results:
     pieces: list[Piece] = []
     skipped, damaged, named = 0, [], set(paths)
+    configurations: list[Configuration] = []
     for file in _files(paths):
         try:
+            if study := _study_in(file):
+                configurations += study.configurations
+                continue
             found = [piece for piece in read_file(file) if file in named or not _repeats_its_source(piece, paths)]
             skipped += not found
         except Damaged as error:
@@ -45,11 +51,20 @@ def load_results(paths: Sequence[Path], slo: Slo | None, facts: Setup, path_fact
             piece.sweep = _judged(piece, slo) if slo else piece.sweep
             piece.latencies = ()
         pieces += found
+    if configurations and not pieces:
+        return Results(damaged=tuple(damaged), configurations=tuple(configurations))
     if not pieces:
         raise InputError(_why_nothing(paths, damaged))
     path_facts.check_used(example=pieces[0].sweep.source or "")
     sweeps = tuple(map(analyse, select(list(join(pieces)), where)))
-    return Results(sweeps, skipped=skipped, damaged=tuple(damaged))
+    return Results(sweeps, skipped=skipped, damaged=tuple(damaged), configurations=tuple(configurations))
+
+
+def _study_in(file: Path) -> Study | None:
+    try:
+        return read_study_file(file) if file.name == STUDY_FILE else None
+    except InputError as error:
+        raise Damaged(str(error).removeprefix(f"{file} ")) from None
 
 
 def _files(paths: Sequence[Path]) -> Iterator[Path]:
@@ -120,7 +135,7 @@ def _judged(piece: Piece, slo: Slo) -> Sweep:
         points.append(judged := judge(point, latencies, slo))
         if any(check.share_within is not None for check in judged.slo_checks):
             continue
-        if any(not limit.statistic for limit in slo.limits):
+        if any(not limit.statistic for limit in slo.limits) and (not latencies or sweep.tool != OWN_TOOL):
             notes.append("The files hold summaries only, so each limit for a request is held against the p99.")
         if judged.goodput_rps is not None and not sweep.slo:
             notes.append("Goodput is as the files record it, under the limits that they were measured with.")

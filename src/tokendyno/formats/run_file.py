@@ -29,7 +29,7 @@ class StoredSweep(Struct, kw_only=True):
     points: list[StoredPoint] = []
     rows: int | None = None  # the different requests that its file has
     rows_sent: int = 0  # the next point goes on from there
-    first_rate: float | None = None  # of a search
+    lone_s: float | None = None  # what one request took, before a search for a rate
 
     def point_at(self, load: Load, repeat: int) -> Point | None:
         summaries = (stored.summary for stored in self.points)
@@ -50,6 +50,7 @@ class Run(Struct, kw_only=True):
     cache_may_be_warm: bool = False  # the seed was given, and the server's cache could not be shut out
     slo: Slo | None = None
     setup: Setup
+    launch: tuple[str, ...] = ()
     notes: list[str] = []
     sweeps: list[StoredSweep]
 

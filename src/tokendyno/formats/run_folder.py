@@ -1,5 +1,6 @@
 """Writes a run folder so that a crash at any moment leaves every finished point readable, and reads it back."""
 
+import errno
 import fcntl
 import os
 import re
@@ -11,13 +12,15 @@ from typing import BinaryIO
 
 from msgspec.structs import replace
 
-from tokendyno.core.errors import InputError, RunError
+from tokendyno.core.errors import CannotWrite, InputError, TokendynoError
 from tokendyno.core.results import Point, Sweep, Workload
 from tokendyno.core.samples import Latencies, Sample
 from tokendyno.core.setup import merge_setup
 from tokendyno.formats.atomic import write_atomically
 from tokendyno.formats.piece import Piece
 from tokendyno.formats.run_file import RUN_FILE, Run, StoredPoint, StoredSweep, encode_run, read_run
+
+_FLUSH_NEEDS = {"vllm": " vLLM needs VLLM_SERVER_DEV_MODE=1.", "llama.cpp": " llama.cpp needs --slot-save-path."}
 
 
 class RunFolder:
@@ -35,12 +38,16 @@ class RunFolder:
             pass  # some network file systems have no locks
 
     @classmethod
-    def create(cls, path: Path) -> "RunFolder":
+    def open_or_make(cls, path: Path) -> "RunFolder":
         try:
             path.mkdir(parents=True, exist_ok=True)
-            folder = cls(path)
+            return cls(path)
         except OSError as error:
             raise _unwritable(path, error) from None
+
+    @classmethod
+    def create(cls, path: Path) -> "RunFolder":
+        folder = cls.open_or_make(path)
         check_new_folder(path)  # again, now that no other run can take it
         return folder
 
@@ -48,7 +55,7 @@ class RunFolder:
         os.close(self._descriptor)
 
     def save(self, run: Run) -> None:
-        self._write(RUN_FILE, lambda file: file.write(encode_run(run)))
+        self.write(RUN_FILE, lambda file: file.write(encode_run(run)))
 
     def add_point(
         self, run: Run, sweep: StoredSweep, point: Point, samples: Sequence[Sample], urls: Sequence[str]
@@ -58,7 +65,7 @@ class RunFolder:
 
         stem = _file_stem(sweep.workload.name, point)
         name = f"{stem}{f'-resume{run.resumes}' if run.resumes else ''}.parquet"
-        self._write(name, lambda file: write_requests(file, sweep.workload.name, point, samples, urls))
+        self.write(name, lambda file: write_requests(file, sweep.workload.name, point, samples, urls))
         earlier_try = sweep.point_at(point.load, point.repeat)
         sweep.points = [
             *(stored for stored in sweep.points if stored.summary is not earlier_try),
@@ -70,11 +77,11 @@ class RunFolder:
             if earlier.name != name:
                 earlier.unlink()
 
-    def _write(self, name: str, fill: Callable[[BinaryIO], object]) -> None:
+    def write(self, name: str, fill: Callable[[BinaryIO], object]) -> None:
         try:
             write_atomically(self.path / name, fill)
         except OSError as error:
-            raise RunError(f"Cannot write {self.path / name}: {error.strerror or error}. Make room there.") from None
+            raise CannotWrite(f"Cannot write {self.path / name}: {error.strerror or error}. Make room there.") from None
         with suppress(OSError):  # not every file system syncs folders
             os.fsync(self._descriptor)
 
@@ -100,7 +107,9 @@ def check_new_folder(path: Path) -> None:
         raise _unwritable(path, error) from None
 
 
-def _unwritable(path: Path, error: OSError) -> InputError:
+def _unwritable(path: Path, error: OSError) -> TokendynoError:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return CannotWrite(f"Cannot write to {path}: {error.strerror}. Make room there.")
     return InputError(f"Cannot write to {path}: {error.strerror}. Choose another --out.")
 
 
@@ -117,6 +126,7 @@ def sweeps_of(run: Run, folder: Path) -> list[Sweep]:
             source=str(folder),
             setup=merge_setup(run.setup),
             workload=_with_observed_lengths(sweep),
+            launch=run.launch,
             slo=run.slo,
             settings=run.settings | {"seed": run.seed},
             points=tuple(replace(p.summary, file=str(folder / Path(p.requests_file).name)) for p in sweep.points),
@@ -150,6 +160,9 @@ def _notes_on(run: Run, sweep: StoredSweep) -> Iterator[str]:
             f"{sweep.rows_sent:,} requests came from {sweep.rows:,} different ones, so each was sent {times} times. "
             "A server that caches has then done less work than new ones would give it."
         )
+    if run.settings.get("flush_cache") and not all(stored.summary.cache_flushed for stored in sweep.points):
+        needs = _FLUSH_NEEDS.get(str(run.setup.get("engine")), "")
+        yield f"The server did not flush its prefix cache before each point.{needs}"
     if limit := run.settings.get("max_tokens_total"):
         yield f"The run used {run.tokens_spent:,} of the {limit:,} tokens that --max-tokens-total allows."
     if not run.finished:

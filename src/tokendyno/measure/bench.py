@@ -3,11 +3,11 @@
 import random
 import re
 import shlex
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -23,6 +23,7 @@ from tokendyno.measure.point import timestamp
 from tokendyno.measure.preflight import prepared_target
 from tokendyno.measure.settings import Settings, parse_settings, resumed_settings
 from tokendyno.measure.stages import given_stages
+from tokendyno.measure.supervision import Supervision
 from tokendyno.measure.sweeper import Sweeper
 from tokendyno.measure.target import Target
 from tokendyno.wire.budget import Budget
@@ -31,16 +32,16 @@ from tokendyno.workload.source import Source
 _RUNS = Path("runs")
 
 
+class _Prepared(NamedTuple):
+    target: Target
+    sources: list[Source]
+    run: Run
+    folder: RunFolder
+
+
 def start_run(options: Mapping[str, Any], out: Path | None, progress: Progress) -> Results:
-    settings = parse_settings(options)
-    check_new_folder(out or _RUNS / timestamp())
-    sources = _checked_sources(settings)
-    # A fresh seed keeps a rerun out of the server's prefix cache.
-    seed = random.SystemRandom().getrandbits(32) if settings.seed is None else settings.seed
-    with prepared_target(settings, sources, seed, 0, Budget(settings.max_tokens_total), progress) as target:
-        path = out or _unused_folder(target.dialect.model)
-        with closing(RunFolder.create(path)) as folder:
-            return _measure(target, sources, _new_run(target, sources), folder, progress)
+    with _new(options, out, progress) as prepared:
+        return _measure(prepared, progress)
 
 
 def resume_run(options: Mapping[str, Any], path: Path | None, progress: Progress) -> Results:
@@ -52,39 +53,71 @@ def resume_run(options: Mapping[str, Any], path: Path | None, progress: Progress
         if run.finished and all(stored.summary.completed for sweep in run.sweeps for stored in sweep.points):
             progress.say(f"The run in {path} had already finished.")
             return _results(run, path)
-        sources, budget = _checked_sources(settings), Budget(settings.max_tokens_total, run.tokens_spent)
-        if any(s.workload.details.get("digest") != run.sweeps[0].workload.details.get("digest") for s in sources):
-            raise InputError(
-                "--resume: the file's rows have changed. Put it back, or start a new run with another --out."
-            )
-        if len(settings.urls) != run.setup.get("replicas", 1) and "replicas" not in settings.facts:
-            raise InputError("--resume: the run has another number of URLs. Give as many, or start a new run.")
         run.resumes += 1
-        run.settings["max_tokens_total"] = settings.max_tokens_total
-        with prepared_target(settings, sources, run.seed, run.resumes, budget, progress) as target:
-            for name, now in target.setup.items():
-                if None not in (now, then := run.setup.get(name)) and now != then:
-                    raise InputError(
-                        f"--resume: the server's {name} was {then} and is now {now}, so the points would not "
-                        "belong together. Start it as before, or begin a new run with another --out."
-                    )
-            run.notes = list(dict.fromkeys(run.notes + target.notes))
-            return _measure(target, sources, run, folder, progress)
+        with _continued(settings, run, folder, progress) as prepared:
+            return _measure(prepared, progress)
 
 
-def _checked_sources(settings: Settings) -> list[Source]:
+def measure_under(supervision: Supervision, options: Mapping[str, Any], path: Path, progress: Progress) -> None:
+    """Begins the run in this folder, or goes on with it. The caller speaks of the folder, and of how to resume."""
+    with ExitStack() as stack:
+        if (path / RUN_FILE).is_file():
+            folder, run = stack.enter_context(closing(RunFolder(path))), read_run(path / RUN_FILE)
+            prepared = stack.enter_context(_continued(resumed_settings(run.settings, options), run, folder, progress))
+        else:
+            prepared = stack.enter_context(_new(options, path, progress))
+        prepared.target.owned, prepared.run.launch = supervision.why_dead is not None, supervision.launch
+        prepared.folder.save(prepared.run)
+        Sweeper(*prepared, progress, supervision).sweep_all()
+
+
+@contextmanager
+def _new(options: Mapping[str, Any], out: Path | None, progress: Progress) -> Iterator[_Prepared]:
+    settings = parse_settings(options)
+    check_new_folder(out or _RUNS / timestamp())
+    sources = checked_sources(settings)
+    # A fresh seed keeps a rerun out of the server's prefix cache.
+    seed = random.SystemRandom().getrandbits(32) if settings.seed is None else settings.seed
+    with (
+        prepared_target(settings, sources, seed, 0, Budget(settings.max_tokens_total), progress) as target,
+        closing(RunFolder.create(out or _unused_folder(target.dialect.model))) as folder,
+    ):
+        yield _Prepared(target, sources, _new_run(target, sources), folder)
+
+
+@contextmanager
+def _continued(settings: Settings, run: Run, folder: RunFolder, progress: Progress) -> Iterator[_Prepared]:
+    sources, budget = checked_sources(settings), Budget(settings.max_tokens_total, run.tokens_spent)
+    if any(s.workload.details.get("digest") != run.sweeps[0].workload.details.get("digest") for s in sources):
+        raise InputError("--resume: the file's rows have changed. Put it back, or start a new run with another --out.")
+    if len(settings.urls) != run.setup.get("replicas", 1) and "replicas" not in settings.facts:
+        raise InputError("--resume: the run has another number of URLs. Give as many, or start a new run.")
+    run.settings["max_tokens_total"] = settings.max_tokens_total
+    with prepared_target(settings, sources, run.seed, run.resumes, budget, progress) as target:
+        for name, now in target.setup.items():
+            if None not in (now, then := run.setup.get(name)) and now != then:
+                raise InputError(
+                    f"--resume: the server's {name} was {then} and is now {now}, so the points would not "
+                    "belong together. Start it as before, or begin a new run with another --out."
+                )
+        run.notes = list(dict.fromkeys(run.notes + target.notes))
+        yield _Prepared(target, sources, run, folder)
+
+
+def checked_sources(settings: Settings) -> list[Source]:
     sources = settings.content.sources()
     given_stages(settings, sources[0])  # which refuses a point that cannot be sent
     return sources
 
 
-def _measure(target: Target, sources: Sequence[Source], run: Run, folder: RunFolder, progress: Progress) -> Results:
+def _measure(prepared: _Prepared, progress: Progress) -> Results:
+    target, _, run, folder = prepared
     resume = f"Finished points are saved. To go on: tokendyno bench --resume {shlex.quote(str(folder.path))}"
     try:
         folder.save(run)
         for line in (f"Saving to {folder.path}", *target.notes):
             progress.say(line)
-        Sweeper(target, sources, run, folder, progress).sweep_all()
+        Sweeper(*prepared, progress, Supervision()).sweep_all()
     except KeyboardInterrupt:
         raise Interrupted(f"Interrupted. {resume}", _results(run, folder.path)) from None
     except RunError as error:

@@ -8,12 +8,14 @@ from tokendyno.formats.run_file import StoredSweep
 from tokendyno.measure.checks import ONE_REQUEST
 from tokendyno.measure.ladder import why_stop
 from tokendyno.measure.pacing import HIGHEST_RATE
-from tokendyno.measure.stages import Stage, given_stages, stage_at
+from tokendyno.measure.stages import ARRIVALS_S, Stage, given_stages, stage_at
+from tokendyno.measure.supervision import Supervision
 from tokendyno.measure.target import Batch, Target
 from tokendyno.workload.source import Source
 
 _FIRST_IN_FLIGHT = 16  # midway, by ratio, between a laptop's engine and a GPU's
 _FIRST_BLIND_RATE = 16.0
+_SETTLING_REQUESTS = 20  # lone ones; under load a request takes several times as long
 _LOWEST_RATE = 0.001
 _MOST_SEARCH_POINTS = 24
 
@@ -21,28 +23,38 @@ _MOST_SEARCH_POINTS = 24
 class Itinerary:
     """Gives each stage with its repeat. The next is chosen once the sweep holds the point before it."""
 
-    def __init__(self, target: Target, source: Source, sweep: StoredSweep) -> None:
+    def __init__(self, target: Target, source: Source, sweep: StoredSweep, supervision: Supervision) -> None:
         self._target, self._settings, self.source, self.sweep = target, target.settings, source, sweep
         self._given = given_stages(target.settings, source)
+        self._last_repeat = supervision.through_repeat or target.settings.repeats
+        self.ceiling = supervision.ceilings.get(sweep.workload.name)
 
     def __iter__(self) -> Iterator[tuple[Stage, int]]:
+        return (step for step in self._steps() if self._is_below_ceiling(step[0].load))
+
+    def _is_below_ceiling(self, load: Load) -> bool:
+        return not self.ceiling or load.order < self.ceiling.order
+
+    def _steps(self) -> Iterator[tuple[Stage, int]]:
         if self._settings.pacing.find_max:
-            yield from self._search(self._settings.pacing.find_max)
+            yield from () if self.ceiling else self._search(self._settings.pacing.find_max)
             return
         yield from ((stage, 1) for stage in self._given or self._doubling())
         # Each repeat is a whole pass over the levels of the first, so that drift shows in the intervals.
         stages = self._given or [self._stage(load) for load in self._first_pass()]
-        yield from ((stage, repeat) for repeat in range(2, self._settings.repeats + 1) for stage in stages)
+        yield from ((stage, repeat) for repeat in range(2, self._last_repeat + 1) for stage in stages)
 
     def foreseen(self, reached: int) -> list[tuple[Stage, int]]:
         """While doubling, a sweep is taken to end at the level reached. A search cannot be foreseen."""
         if self._settings.pacing.find_max:
             return []
         stages = self._given or [self._stage(Load(2**power)) for power in range(reached.bit_length())]
-        return [(stage, repeat) for repeat in range(1, self._settings.repeats + 1) for stage in stages]
+        stages = [stage for stage in stages if self._is_below_ceiling(stage.load)]
+        return [(stage, repeat) for repeat in range(1, self._last_repeat + 1) for stage in stages]
 
     def _stage(self, load: Load) -> Stage:
-        return stage_at(load, self._settings, self.source)
+        arrivals_s = max(ARRIVALS_S, _SETTLING_REQUESTS * (self.sweep.lone_s or 0))
+        return stage_at(load, self._settings, self.source, arrivals_s)
 
     def _first_pass(self) -> dict[Load, Point]:
         points = sorted((stored.summary for stored in self.sweep.points), key=lambda point: point.load.order)
@@ -50,7 +62,7 @@ class Itinerary:
 
     def _doubling(self) -> Iterator[Stage]:
         concurrency = 1
-        while not self.sweep.stop_reason:
+        while not self.sweep.stop_reason and self._is_below_ceiling(Load(concurrency)):
             yield self._stage(Load(concurrency))
             so_far = [point for load, point in self._first_pass().items() if (load.concurrency or 0) <= concurrency]
             self.sweep.stop_reason = why_stop(so_far, self._settings.pacing.requests, self._target.most_streams)
@@ -81,14 +93,14 @@ class Itinerary:
             self.sweep.stop_reason = few or "the client can drive no higher load"
 
     def _first_rate(self) -> float:
-        """One request of the full length shows the scale, unless the rate is given or the search has begun."""
-        if rates := self._settings.pacing.rates:
-            return rates[0]
-        if self.sweep.first_rate is None:
-            self.sweep.first_rate = _FIRST_BLIND_RATE
+        """One request of the full length shows the scale. A resumed search keeps that of its start."""
+        if self.sweep.lone_s is None:
+            self.sweep.lone_s = 0.0
             batch = Batch(self.source.for_warm_up(), ONE_REQUEST, [0, 0, 0, 1], warming_up=True, full_length=True)
             for lone in self._target.send(batch)[0].samples if self._settings.warmup != 0 else ():
                 if len(lone.token_ms) and lone.e2e_ms:
-                    in_flight = _FIRST_IN_FLIGHT * len(self._target.routes) / (self._settings.content.turns or 1)
-                    self.sweep.first_rate = float(f"{min(1000, in_flight / lone.e2e_ms * 1000):.2g}")
-        return self.sweep.first_rate
+                    self.sweep.lone_s = lone.e2e_ms / 1000 * (self._settings.content.turns or 1)
+        if rates := self._settings.pacing.rates:
+            return rates[0]
+        in_flight = _FIRST_IN_FLIGHT * len(self._target.routes)
+        return float(f"{min(1000, in_flight / self.sweep.lone_s):.2g}") if self.sweep.lone_s else _FIRST_BLIND_RATE

@@ -44,7 +44,7 @@ class Options:
         if not (values := [parse(text, flag) for text in split_list(self.given[name])]):
             raise InputError(f"{flag} is empty. Give a value, or leave the flag out.")
         if twice := next((value for value in values if values.count(value) > 1), None):
-            raise InputError(f"{flag} has {twice} twice. To measure it again, use --repeats.")
+            raise InputError(f"{flag} has {twice} twice. Give each once; --repeats measures again.")
         return values
 
     def has(self, name: str) -> bool:

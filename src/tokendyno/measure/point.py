@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace as changed
 from datetime import UTC, datetime
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -14,7 +15,7 @@ from tokendyno.core.progress import Progress
 from tokendyno.core.results import Point
 from tokendyno.core.samples import Fault, Sample, floats
 from tokendyno.measure.checks import ONE_REQUEST
-from tokendyno.measure.server_gauges import server_load
+from tokendyno.measure.flushing import flush_cache
 from tokendyno.measure.stages import Stage
 from tokendyno.measure.target import Batch, Target
 from tokendyno.wire.loop import Outcome, Stop, Tally
@@ -22,7 +23,9 @@ from tokendyno.wire.loop import Outcome, Stop, Tally
 OUT_OF_TIME = "--max-time ran out"
 OUT_OF_TOKENS = "--max-tokens-total ran out"
 LOST_SERVER = "the server stopped answering"
-_ENDED_EARLY = {Stop.OUT_OF_TOKENS: OUT_OF_TOKENS, Stop.HOPELESS: "it had already missed the SLO"}
+INTERRUPTED = "it was interrupted"
+_INCOMPLETE = {Stop.OUT_OF_TIME: OUT_OF_TIME, Stop.INTERRUPTED: INTERRUPTED}
+_ENDED_EARLY: dict[Stop | None, Any] = {Stop.OUT_OF_TOKENS: "max_tokens_total", Stop.HOPELESS: "missed_slo"}
 _OPEN_LOOP_WARM_UP = 4  # requests a replica
 
 
@@ -35,11 +38,13 @@ def measure_point(
 ) -> tuple[Point, list[Sample]]:
     """`on_tick` also hears whether this is the warm-up."""
     settings = target.settings
+    # Before the warm-up, which puts a shared prefix back.
+    flushed = settings.flush_cache and all(flush_cache(channel, target.engine) for channel in target.channels)
     _warm_up(target, batch, progress, lambda tally: on_tick(tally, True))
     started_at = timestamp()
-    outcome, gauges = target.send(batch, lambda tally: on_tick(tally, False))
-    samples, steady = outcome.samples, not (settings.pacing.ramp or settings.content.trace)
-    point = summarise(samples, batch.stage.load, steady)
+    outcome, readings = target.send(batch, lambda tally: on_tick(tally, False))
+    samples, steady = outcome.samples, target.steady
+    point = readings.added_to(summarise(samples, batch.stage.load, steady))
     client = replace(outcome.client, send_lag_ms=stats(floats(outcome.send_lags_ms)) if point.open_loop else None)
     bound = client_bound_reason(point, client, samples)
     point = replace(
@@ -47,11 +52,11 @@ def measure_point(
         repeat=repeat,
         started_at=started_at,
         client=client,
-        server=server_load(gauges),
+        cache_flushed=flushed,
         client_bound=bound is not None,
         client_bound_reason=bound,
         incomplete_reason=_incomplete_reason(outcome, point, target, batch),
-        ended_early=_ENDED_EARLY.get(outcome.stop) if outcome.stop else None,
+        ended_early=_ENDED_EARLY.get(outcome.stop),
         parts=parts_of(samples, point.duration_s or 0, list(map(str, settings.urls)), over_time=not steady),
     )
     if point.completed:
@@ -73,14 +78,18 @@ def _warm_up(target: Target, batch: Batch, progress: Progress, on_tick: Callable
 
 
 def _incomplete_reason(outcome: Outcome, point: Point, target: Target, batch: Batch) -> str | None:
-    if outcome.stop == Stop.OUT_OF_TIME:
-        return OUT_OF_TIME
+    if outcome.stop in _INCOMPLETE:
+        return _INCOMPLETE[outcome.stop]
     if outcome.stop == Stop.LOST_SERVER or (point.failed and not all(route.is_reachable() for route in target.routes)):
         return LOST_SERVER
-    if point.completed or not point.failed or batch.source.workload.name not in target.answered:
+    last = max(outcome.samples, key=lambda sample: sample.end_s, default=None)
+    if not (last and last.error and (point.completed or batch.source.workload.name in target.answered)):
         return None
-    # Nothing succeeded. Was that this level's load, or is the engine gone behind its open port?
-    if target.settings.warmup == 0:
-        return LOST_SERVER if all(failure.reason == Fault.TIMEOUT for failure in point.errors) else None
+    # Was that this level's load, or is the engine gone behind its open port?
+    if target.settings.warmup == 0 and not target.owned:
+        unanswered = all(failure.reason == Fault.TIMEOUT for failure in point.errors)
+        return LOST_SERVER if unanswered and not point.completed else None
+    if point.completed and last.error != Fault.TIMEOUT:
+        return None
     lone = target.send(Batch(batch.source.for_warm_up(), ONE_REQUEST, [*batch.key, 1], warming_up=True))[0].samples
     return LOST_SERVER if lone and lone[0].error and lone[0].status != 429 else None

@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace as changed
 
 from msgspec.structs import replace
 
@@ -14,10 +15,10 @@ from tokendyno.measure.checks import check_by_requests
 from tokendyno.measure.counting import Counting, choose_counting
 from tokendyno.measure.discovery import Server, discover
 from tokendyno.measure.ladder import raise_open_file_limit
-from tokendyno.measure.server_gauges import find_gauges
 from tokendyno.measure.settings import Settings
 from tokendyno.measure.side_channel import SideChannel
 from tokendyno.measure.target import Target
+from tokendyno.measure.telemetry.sensors import find_sensors
 from tokendyno.wire.budget import Budget
 from tokendyno.wire.dialects import GENERATING, Dialect
 from tokendyno.wire.route import Route, Url, find_route, proxy_from_environment, tls_context
@@ -44,6 +45,17 @@ def prepared_target(
         context = int(number_fact(server.setup, "context_length") or 0)
         for source in sources:
             _check_context(source, context)
+            if source.longest and (needed := sum(source.longest) * (1 + (settings.warmup != 0))) > (
+                budget.limit or needed
+            ):
+                raise InputError(f"--max-tokens-total leaves no room for one request. Give {needed:,} or more.")
+
+        def keyless_channel(url: Url) -> SideChannel:
+            route = route_to(url, changed(settings, api_key=None, headers={}))
+            return stack.enter_context(closing(SideChannel(route, settings.secrets)))
+
+        sensors, remarks = find_sensors(settings, routes, channels, keyless_channel)
+        notes += remarks
         target = Target(
             settings=settings,
             seed=seed,
@@ -51,10 +63,10 @@ def prepared_target(
             budget=budget,
             most_streams=most_streams,
             routes=routes,
-            channel=channels[0],
-            gauges=find_gauges(channels),
+            channels=channels,
+            sensors=sensors,
             engine=server.engine,
-            setup=merge_setup(server.setup, settings.facts),
+            setup=merge_setup(server.setup, sensors.facts, settings.facts),
             dialect=_dialect(settings, server),
             counting=choose_counting(settings, server, channels[0], notes),
             notes=notes,

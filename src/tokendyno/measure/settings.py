@@ -16,15 +16,16 @@ from tokendyno.core.slo import Slo, optional_slo
 from tokendyno.measure.content import Content, parse_content
 from tokendyno.measure.options import Options
 from tokendyno.measure.pacing import Pacing, parse_pacing
+from tokendyno.measure.telemetry.options import TelemetryOptions, parse_telemetry
 from tokendyno.wire.route import Url, parse_url
 
 _TIMEOUT_S = 300.0
 _FIELDS_SET_BY_US = ("model", "messages", "prompt", "stream", "n", "max_tokens", "max_completion_tokens")
 _HEADERS_SET_BY_US = ("content-length", "transfer-encoding", "accept-encoding")
 # These do not change what is measured, so they may differ when a run is resumed. A file is known by its content.
-_FREE_ON_RESUME = (
+FREE_ON_RESUME = (
     *("url", "timeout", "max_time", "max_tokens_total", "headers", "ca_cert", "insecure", "no_proxy"),
-    *("dataset", "trace", "audio"),
+    *("dataset", "trace", "audio", "metrics_url", "gpu_metrics", "gpu_ids"),
 )
 
 
@@ -35,6 +36,8 @@ class Settings:
     model: str | None
     content: Content
     pacing: Pacing
+    telemetry: TelemetryOptions
+    flush_cache: bool
     warmup: int | None
     repeats: int
     slo: Slo | None
@@ -54,7 +57,8 @@ class Settings:
 
     @property
     def secrets(self) -> list[str]:
-        found = [self.api_key or "", *(secret for url in self.urls for secret in url.secrets)]
+        urls = [*self.urls, *self.telemetry.metrics_urls, *self.telemetry.dcgm_urls]
+        found = [self.api_key or "", *(secret for url in urls for secret in url.secrets)]
         found += [part for value in self.headers.values() for part in (value, value.rpartition(" ")[2])]
         hide_secret_fields(self.extra_body, found)
         return found
@@ -67,6 +71,8 @@ class Settings:
             "model": self.model,
             **self.content.stored(),
             **self.pacing.stored(),
+            **self.telemetry.stored(),
+            "flush_cache": self.flush_cache or None,
             "warmup": self.warmup,
             "repeats": self.repeats,
             "slo": self.slo and str(self.slo),
@@ -97,6 +103,8 @@ def parse_settings(arguments: Mapping[str, Any]) -> Settings:
         model=given.get("model"),
         content=parse_content(options, urls[0].endpoint),
         pacing=parse_pacing(options),
+        telemetry=parse_telemetry(options),
+        flush_cache=options.has("flush_cache"),
         warmup=options.whole("warmup", 0),
         repeats=options.whole("repeats") or (2 if options.has("find_max") else 1),
         slo=optional_slo(given.get("slo"), given.get("attainment")),
@@ -128,7 +136,7 @@ def resumed_settings(stored: Mapping[str, Any], arguments: Mapping[str, Any]) ->
             raise InputError(f"--resume: give {flag_of(name)} again. It may hold a secret, so it was not stored.")
     settings = parse_settings(merged)
     for name, value in settings.stored().items():
-        if name not in _FREE_ON_RESUME and value != (then := stored.get(name)):
+        if name not in FREE_ON_RESUME and value != (then := stored.get(name)):
             had = f"no {flag_of(name)}" if then is None else f"{flag_of(name)} {then}, not {value}"
             raise InputError(f"--resume: the run has {had}. Leave the flag out, or start a new run with another --out.")
     return settings

@@ -9,7 +9,7 @@ from tokendyno.workload.source import Source
 from tokendyno.workload.trace import Trace
 
 _FEWEST_REQUESTS, _REQUESTS_A_STREAM = 8, 3
-_ARRIVALS_S = 60
+ARRIVALS_S = 60
 _MOST_ARRIVALS = 50_000_000
 
 
@@ -35,19 +35,23 @@ def given_stages(settings: Settings, source: Source) -> list[Stage] | None:
     caps: list[int | None] = [*(pacing.concurrency or ())] or [None]
     if isinstance(source, Trace) and not pacing.rates:
         stages = [_replay(cap, speed, settings, source) for cap in caps for speed in pacing.trace_speeds or [1.0]]
-        return list({stage.load: stage for stage in stages}.values())
+        if len({stage.load for stage in stages}) < len(stages):
+            raise InputError(
+                "--trace-speed: so few rows give the same load at each speed. Raise --requests or --duration."
+            )
+        return stages
     rates = pacing.rates or [sum(pacing.ramp or ()) / 2]
     return [stage_at(Load(cap, rate), settings, source) for cap in caps for rate in rates]
 
 
-def stage_at(load: Load, settings: Settings, source: Source) -> Stage:
+def stage_at(load: Load, settings: Settings, source: Source, arrivals_s: float = ARRIVALS_S) -> Stage:
     pacing, slo = settings.pacing, settings.slo
     fewest = pacing.min_requests or max(_FEWEST_REQUESTS, slo.fewest_requests if slo and pacing.find_max else 0)
     if load.rate is None:
         by_default = None if pacing.duration_s else max(fewest, _REQUESTS_A_STREAM * (load.concurrency or 1))
         return Stage(load, pacing.requests or by_default, pacing.duration_s)
     limits = [pacing.requests, pacing.duration_s and max(1, round(load.rate * pacing.duration_s))]
-    count = int(min(filter(None, limits), default=max(fewest, round(load.rate * _ARRIVALS_S))))
+    count = int(min(filter(None, limits), default=max(fewest, round(load.rate * arrivals_s))))
     if not isinstance(source, Trace):
         if count > _MOST_ARRIVALS:
             raise InputError(

@@ -1,7 +1,6 @@
 """Requests, built and serialised ahead of the timed loop."""
 
 import queue
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -13,7 +12,6 @@ _MOST_BYTES_AHEAD = 64 << 20
 _BYTES_BESIDE_PAYLOAD = 200
 _LONGEST_HEAD_START_S = 12  # the GPUs stand idle meanwhile
 _AHEAD_WITHOUT_END = 256
-_SWITCH_INTERVAL_S = 0.0002  # Python's 5 ms would let the builder hold up a send for as long
 
 
 @contextmanager
@@ -52,13 +50,10 @@ def supply(requests: Iterator[Request], endless: bool, streams: int, turns: int 
                 raise item
             yield item
 
-    interval_s = sys.getswitchinterval()
-    sys.setswitchinterval(_SWITCH_INTERVAL_S)
     threading.Thread(target=produce, daemon=True).start()
     try:
         yield take()
     finally:
-        sys.setswitchinterval(interval_s)
         stopped.set()
         with suppress(queue.Empty):  # which also frees a producer that waits for room
             while True:

@@ -1,19 +1,24 @@
 """Takes a run through its workloads, repeats and levels, and saves each point as it ends."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace as changed
+
+from msgspec.structs import replace
 
 from tokendyno.core.errors import RunError
 from tokendyno.core.progress import Progress, Status
 from tokendyno.core.quantities import format_number, format_seconds
 from tokendyno.core.results import Load, Point
+from tokendyno.core.samples import Sample
 from tokendyno.formats.run_file import Run, StoredSweep
 from tokendyno.formats.run_folder import RunFolder
 from tokendyno.measure.advice import advice
 from tokendyno.measure.itinerary import Itinerary
 from tokendyno.measure.pace import Pace, Work
-from tokendyno.measure.point import LOST_SERVER, OUT_OF_TIME, OUT_OF_TOKENS, measure_point
+from tokendyno.measure.point import INTERRUPTED, LOST_SERVER, OUT_OF_TIME, OUT_OF_TOKENS, measure_point
 from tokendyno.measure.stages import Stage
+from tokendyno.measure.supervision import LoadFailed, Supervision
 from tokendyno.measure.target import Batch, Target
 from tokendyno.wire.loop import Tally
 from tokendyno.workload.source import Source
@@ -25,12 +30,20 @@ class _RanOut(Exception):
 
 class Sweeper:
     def __init__(
-        self, target: Target, sources: Sequence[Source], run: Run, folder: RunFolder, progress: Progress
+        self,
+        target: Target,
+        sources: Sequence[Source],
+        run: Run,
+        folder: RunFolder,
+        progress: Progress,
+        supervision: Supervision,
     ) -> None:
         self._target, self._settings = target, target.settings
         self._run, self._folder = run, folder
-        self._itineraries = [Itinerary(target, *pair) for pair in zip(sources, run.sweeps, strict=True)]
-        self._progress = progress
+        self._itineraries = [Itinerary(target, *pair, supervision) for pair in zip(sources, run.sweeps, strict=True)]
+        self._progress, self._supervision = progress, supervision
+        self._discarding = supervision.discard_first
+        self._is_last_pass = supervision.through_repeat in (None, self._settings.repeats)
         self._pace = Pace()
 
     def sweep_all(self) -> None:
@@ -38,9 +51,12 @@ class Sweeper:
         problems = []
         try:
             for itinerary in self._itineraries:
-                itinerary.sweep.stop_reason = None
+                itinerary.sweep.stop_reason = itinerary.sweep.stop_reason if itinerary.ceiling else None
                 problems += self._sweep(itinerary)
-            self._run.finished = not problems
+            self._run.finished = not problems and self._is_last_pass
+        except LoadFailed as failure:
+            self._run.finished = self._target.owned and self._is_last_pass and not failure.more_to_do
+            raise
         except _RanOut as reason:
             for unfinished in self._itineraries[self._itineraries.index(itinerary) :]:
                 unfinished.sweep.stop_reason = str(reason)
@@ -58,10 +74,11 @@ class Sweeper:
             point = _finished(sweep, stage.load, repeat) or self._measure(itinerary, stage, repeat)
             if point.errors and not any(stored.summary.completed for stored in sweep.points):
                 sweep.stop_reason, commonest = "every request failed", point.errors[0]
-                return [
-                    f"Every request of {sweep.workload.name} failed: {'; '.join(map(str, point.errors))}. "
-                    + advice(commonest.reason, commonest.message)
-                ]
+                cause = f"{'; '.join(map(str, point.errors))}. {advice(commonest.reason, commonest.message)}"
+                message = f"Every request of {sweep.workload.name} failed: {cause}"
+                if self._target.owned:
+                    raise self._failure(itinerary, stage, repeat, message, f"every request failed: {cause}")
+                return [message]
         return []
 
     def _measure(self, itinerary: Itinerary, stage: Stage, repeat: int) -> Point:
@@ -80,20 +97,44 @@ class Sweeper:
             else:
                 self._progress.update(self._pace.status(label, work, tally, later))
 
-        batch = self._batch(itinerary, stage, repeat)
-        point, samples = measure_point(self._target, batch, repeat, self._progress, on_tick)
+        point, samples = self._take_point(self._batch(itinerary, stage, repeat), repeat, label, on_tick)
         if samples:
             sweep.rows_sent += sum((sample.tags.turn or 1) == 1 for sample in samples)
             self._run.tokens_spent = self._target.budget.spent
             self._folder.add_point(self._run, sweep, point, samples, list(map(str, self._settings.urls)))
             self._pace.learn(work, point.duration_s or 0)
             self._progress.say(f"{label}: {_outline(point)}{self._time_left(later)}")
+        if point.incomplete_reason == INTERRUPTED:
+            raise KeyboardInterrupt
         if point.incomplete_reason == LOST_SERVER:
-            sweep.stop_reason = f"{LOST_SERVER} at {stage.load}"
-            raise RunError(f"{label}: {self._loss(point)}. Read its log, and start it again.")
-        if point.incomplete_reason or point.ended_early == OUT_OF_TOKENS:
+            sweep.stop_reason, cause = f"{LOST_SERVER} at {stage.load}", self._loss(point)
+            raise self._failure(itinerary, stage, repeat, f"{label}: {cause}. Read its log, and start it again.", cause)
+        if point.cut_short:
             raise _RanOut(point.incomplete_reason or OUT_OF_TOKENS)
         return point
+
+    def _take_point(
+        self, batch: Batch, repeat: int, label: str, on_tick: Callable[[Tally, bool], None]
+    ) -> tuple[Point, list[Sample]]:
+        if limit := self._target.budget.limit:  # if this process is killed, what the point spent cannot be known
+            self._run.tokens_spent = max(limit, self._run.tokens_spent)
+            self._folder.save(self._run)
+        if self._discarding:
+            self._discarding = False
+            self._progress.say(f"{label}: a first run, which is discarded")
+            spare = changed(batch, key=[*batch.key, 2], skip_rows=batch.skip_rows + (batch.stage.requests or 0))
+            point, samples = measure_point(self._target, spare, repeat, self._progress, on_tick)
+            if point.incomplete_reason:
+                return point, samples
+        point, samples = measure_point(self._target, batch, repeat, self._progress, on_tick)
+        if self._supervision.why_dead and self._supervision.why_dead():  # a router outlives its workers
+            point = replace(point, incomplete_reason=LOST_SERVER)
+        return point, samples
+
+    def _failure(self, itinerary: Itinerary, stage: Stage, repeat: int, message: str, cause: str) -> LoadFailed:
+        itinerary.ceiling = stage.load
+        more = itinerary is not self._itineraries[-1] or bool(self._points_after(itinerary, stage, repeat))
+        return LoadFailed(message, itinerary.sweep.workload.name, stage.load, cause, more)
 
     def _batch(self, itinerary: Itinerary, stage: Stage, repeat: int) -> Batch:
         cap, rate = stage.load
@@ -114,7 +155,7 @@ class Sweeper:
     def _loss(self, point: Point) -> str:
         lost = [str(route.url) for route in self._target.routes if self._target.routes[1:] and not route.is_reachable()]
         where = f" at {', '.join(lost)}" if lost else ""
-        return f"{LOST_SERVER}{where}, with {'; '.join(map(str, point.errors))}"
+        return f"{LOST_SERVER}{where}" + (f", with {'; '.join(map(str, point.errors))}" if point.errors else "")
 
     def _points_after(self, current: Itinerary, stage: Stage, repeat: int) -> list[Work]:
         reached = max(each.concurrency or 1 for each in [stage.load, *(p.summary.load for p in current.sweep.points)])
@@ -132,8 +173,7 @@ class Sweeper:
 
 def _finished(sweep: StoredSweep, load: Load, repeat: int) -> Point | None:
     point = sweep.point_at(load, repeat)
-    cut = point and (point.incomplete_reason or point.ended_early == OUT_OF_TOKENS)
-    return point if point and point.completed and not cut else None
+    return point if point and point.completed and not point.cut_short else None
 
 
 def _outline(point: Point) -> str:
@@ -146,6 +186,5 @@ def _outline(point: Point) -> str:
     parts += [f"{point.failed} failed"] if point.failed else []
     parts += ["client-bound"] if point.client_bound else []
     verdict = "" if point.slo_met is None else "; SLO met" if point.slo_met else "; SLO missed"
-    return f"{', '.join(parts)} in {format_seconds(point.duration_s or 0)}{verdict}" + ", ended early" * bool(
-        point.ended_early
-    )
+    verdict += ", ended early" if point.ended_early else ""
+    return f"{', '.join(parts)} in {format_seconds(point.duration_s or 0)}{verdict}"

@@ -14,15 +14,15 @@ from tokendyno.core.secrets import scrub
 from tokendyno.core.setup import Setup
 from tokendyno.measure.counting import Counting
 from tokendyno.measure.requests import Place, Serialiser
-from tokendyno.measure.server_gauges import Gauges, watching
 from tokendyno.measure.settings import Settings
 from tokendyno.measure.side_channel import SideChannel
 from tokendyno.measure.stages import Stage
 from tokendyno.measure.supply import supply
+from tokendyno.measure.telemetry.sensors import Readings, Sensors
 from tokendyno.wire.budget import Budget
 from tokendyno.wire.closed_loop import ClosedLoop
 from tokendyno.wire.dialects import Dialect
-from tokendyno.wire.loop import Loop, Outcome, Rules, Tally
+from tokendyno.wire.loop import Loop, Outcome, Rules, Stop, Tally
 from tokendyno.wire.open_loop import OpenLoop
 from tokendyno.wire.route import Route
 from tokendyno.wire.streams import Replica
@@ -55,20 +55,23 @@ class Target:
     budget: Budget
     most_streams: int
     routes: list[Route]
-    channel: SideChannel  # of the first replica
-    gauges: list[Gauges]
+    channels: list[SideChannel]
+    sensors: Sensors
     engine: str | None  # as the server says, whatever --set calls it
     setup: Setup
     dialect: Dialect
     counting: Counting
     notes: list[str]
+    owned: bool = False  # a study started the server, and may send it requests that are not counted
     checks_sent: int = 0
     answered: set[str] = field(default_factory=set)  # workloads, by name
 
-    def send(
-        self, batch: Batch, on_tick: Callable[[Tally], None] = lambda _: None
-    ) -> tuple[Outcome, list[list[bytes]]]:
-        """The samples, with tokens counted and secrets gone, and each replica's gauges meanwhile."""
+    @property
+    def steady(self) -> bool:
+        return not (self.settings.pacing.ramp or self.settings.content.trace)
+
+    def send(self, batch: Batch, on_tick: Callable[[Tally], None] = lambda _: None) -> tuple[Outcome, Readings]:
+        """The samples, with tokens counted and secrets gone, and the sensors' readings meanwhile."""
         settings, stage = self.settings, batch.stage
         streams = stage.load.concurrency or 1
         if stage.arrivals_s is not None:
@@ -79,18 +82,23 @@ class Target:
         with ExitStack() as stack:
             built = supply(self._requests(batch), stage.requests is None, streams, settings.content.turns or 1)
             loop = self._loop(batch, stack.enter_context(built), streams)
-            gauges = [] if batch.warming_up else [stack.enter_context(watching(each)) for each in self.gauges]
+            readings = Readings() if batch.warming_up else stack.enter_context(self.sensors.reading())
             outcome = loop.run(on_tick)
+            # A ramp or a trace is one long point, so what it has measured is kept.
+            if outcome.stop == Stop.INTERRUPTED and (batch.warming_up or self.steady):
+                raise KeyboardInterrupt
         if not batch.warming_up:
             self.counting.count_answers(outcome.samples)
         for sample in outcome.samples:
             if batch.warming_up and sample.error == Fault.EMPTY and sample.finish_reason == "length":
                 sample.error = None  # so short an answer may be all thinking, which some servers hide
             if sample.error_message:
-                sample.error_message = scrub(sample.error_message, self.channel.secrets)[:_LONGEST_MESSAGE]
+                sample.error_message = scrub(sample.error_message, self.channels[sample.replica].secrets)[
+                    :_LONGEST_MESSAGE
+                ]
             if not settings.save_text:
                 sample.answer = sample.reasoning = None
-        return outcome, gauges
+        return outcome, readings
 
     def _loop(self, batch: Batch, requests: Iterator[Request], streams: int) -> Loop:
         settings, stage, dialect = self.settings, batch.stage, self.dialect

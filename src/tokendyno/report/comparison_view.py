@@ -86,6 +86,13 @@ def _pair_blocks(pair: Pair) -> Iterator[Block]:
             f"Peak: {percent(pair.peak_change_pct)}{verdict}, from {a.speed} at {a.load} to "
             f"{figure(b.throughput)} at {b.load}{per_gpu if pair.peak_per_gpu_change_pct is not None else ''}."
         )
+    first, second = pair.max_loads
+    if first and second and first.by == second.by and first.holds_at and second.holds_at:
+        gain = percent(100 * (second.holds_at / first.holds_at - 1))
+        yield Text(
+            f"Highest {first.by} under each side's SLO: {gain}, from {first.holds_at:g} to {second.holds_at:g}. "
+            "A search is exact to about 5%."
+        )
     for speed in pair.at_user_tps:
         ours, theirs = map(figure, speed.output_tps_per_gpu)
         outcome = speed.reason or f"{percent(speed.change_pct)}, from {ours} to {theirs} tok/s per GPU"

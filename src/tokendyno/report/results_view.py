@@ -9,6 +9,7 @@ from tokendyno.core.results import Level, Peak, Results, Sweep, Unread, Workload
 from tokendyno.report import sentences
 from tokendyno.report.document import Block, Column, Text, figure, table_of, through
 from tokendyno.report.labels import labels
+from tokendyno.report.study_view import study_blocks
 from tokendyno.report.sweep_view import FIGURE_COLUMNS, legend, sweep_blocks
 
 _MOST_SHOWN_IN_FULL = 3
@@ -31,12 +32,12 @@ def named_sweeps(sweeps: Sequence[Sweep]) -> list[Named]:
 
 
 def results_blocks(results: Results, at: int | None = None, detail: bool = False) -> Iterator[Block]:
-    sweeps = results.sweeps
+    sweeps, several_runs = results.sweeps, not results.folder or bool(results.configurations)
     in_full = detail or len(sweeps) <= _MOST_SHOWN_IN_FULL
     for sweep in sweeps if in_full else ():
-        yield from sweep_blocks(sweep, with_source=not results.folder and len(sweeps) > 1)
+        yield from sweep_blocks(sweep, with_source=several_runs and len(sweeps) > 1)
     named = named_sweeps(sweeps)
-    if len(sweeps) > 1 and not results.folder:
+    if len(sweeps) > 1 and several_runs:
         yield from _matrix(named)
         yield Text("Sweeps", "heading")
         yield table_of(named, [*NAME_COLUMNS, *SUMMARY_COLUMNS])
@@ -45,6 +46,8 @@ def results_blocks(results: Results, at: int | None = None, detail: bool = False
     if not in_full:
         yield from _findings(named)
         yield Text("Choose sweeps with --where, or see every level with --detail.", "aside")
+    if results.configurations:
+        yield from (Text("Configurations", "heading"), *study_blocks(results.configurations))
     if results.skipped:
         yield Text(f"Files skipped, since they are not results: {results.skipped}.", "aside")
     yield from damaged_blocks(results.damaged)

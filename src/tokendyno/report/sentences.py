@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from statistics import fmean
 
+from tokendyno.analysis.objectives import limits_missed_in
+from tokendyno.analysis.search import PRECISION
 from tokendyno.core.findings import DESCRIPTIVE
 from tokendyno.core.quantities import format_number
 from tokendyno.core.results import SEVERAL_AN_EVENT, AtLoad, MaxLoad, Peak, Point, Sweep, Workload
@@ -29,7 +31,7 @@ def lengths(workload: Workload) -> str:
             f"{workload.input_tokens:,} tokens in{f' ({_and(parts)})' if parts else ''}, {workload.output_tokens:,} out"
         )
         line += " on average" if workload.lengths == "observed" or workload.label else ""
-        line += " at each turn" if "turns" in workload.details and workload.lengths != "observed" else ""
+        line += ", added by each turn" if "turns" in workload.details and workload.lengths != "observed" else ""
     elif workload.input_tokens and workload.output_tokens == 0:
         each = "a request" if workload.lengths == "observed" else "an input"
         line = f"{workload.input_tokens:,} tokens {each}{' on average' * (workload.lengths != 'fixed')}"
@@ -53,6 +55,9 @@ def conditions(sweep: Sweep) -> Iterator[str]:
 def verdicts(sweep: Sweep) -> Iterator[str]:
     if sweep.max_load and sweep.slo and sweep.points:
         yield from _found_by_search(sweep, sweep.max_load, sweep.slo)
+        return
+    if "ramp" in sweep.workload.details and sweep.points:
+        yield from _along_ramp(sweep)
         return
     if sweep.peak:
         yield _peak(sweep, sweep.peak)
@@ -92,6 +97,8 @@ def notes(sweep: Sweep) -> Iterator[str]:
     yield from sweep.notes
     if any("estimate" in (point.tokens_from or "") for point in sweep.points):
         yield "The server sent no usage, so output tokens are estimated from events and words. Give --tokenizer."
+    if "turns" in sweep.workload.details and any(point.rate for point in sweep.points):
+        yield "The load counts new conversations a second. The req/s column counts turns."
     if early := [point.load.short for point in sweep.points if point.ended_early]:
         yield f"Points that stopped sending early, so that their figures rest on fewer requests: {', '.join(early)}."
     if several := [
@@ -132,15 +139,36 @@ def _under_slo(sweep: Sweep, slo: Slo) -> Iterator[str]:
         yield f"At {point.load}, {_misses(point, slo.attainment)}."
 
 
+def _along_ramp(sweep: Sweep) -> Iterator[str]:
+    yield f"The rate went through {sweep.workload.details['ramp']} a second. The load that is shown is its mean."
+    if not sweep.slo:
+        yield "No SLO was given. To see where on the ramp one breaks, add --slo 'ttft<2s,tpot<50ms'."
+        return
+    windows = [part for part in sweep.points[0].parts if part.by == "window" and part.completed + part.failed]
+    broken = ((part, missed) for part in windows if (missed := limits_missed_in(part, sweep.slo)))
+    if first := next(broken, None):
+        rate = format_number(first[0].arrival_rps or 0)
+        yield f"The SLO first broke at {first[0].name}, where {rate} requests a second arrived: {_and(first[1])}."
+    else:
+        yield f"No window of the ramp broke the limits on TTFT, TPOT or E2E in {sweep.slo}."
+    yield "A queue lags behind a ramp, so the steady rate that holds is lower. --find-max rate finds it."
+
+
 def _found_by_search(sweep: Sweep, found: MaxLoad, slo: Slo) -> Iterator[str]:
     by_level = {getattr(point, found.by): point for point in sorted(sweep.points, key=lambda p: not p.slo_met)}
-    runs = f"{found.points} point{'s' * (found.points > 1)}"
+    runs, whole = f"{found.points} point{'s' * (found.points > 1)}", found.by == "concurrency"
     if found.holds_at and (level := sweep.level(*by_level[found.holds_at].load)):
         check = "confirmed by a second run" if found.confirmed else "not confirmed by a second run"
+        narrow = found.misses_at and found.misses_at <= max(PRECISION**2 * found.holds_at, found.holds_at + whole)
         yield (
-            f"The highest {found.by} that meets the SLO ({slo.in_words}) is {'' if found.misses_at else 'at least '}"
+            f"The highest {found.by} that meets the SLO ({slo.in_words}) is {'' if narrow else 'at least '}"
             f"{level.load.short}, with {level.speed}{_per_user(sweep, level)}: found in {runs}, and {check}."
         )
+        if found.capacity_rps and found.holds_at > PRECISION * found.capacity_rps:
+            yield (
+                f"That rate held only because the points were short: overloaded, the server kept up about "
+                f"{format_number(found.capacity_rps)} a second. Stay below that, or search with a longer --duration."
+            )
     else:
         yield f"No {found.by} that was tried meets the SLO ({slo.in_words}), in {runs}."
     if not found.misses_at:

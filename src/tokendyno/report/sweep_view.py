@@ -6,6 +6,7 @@ from tokendyno.core.results import SEVERAL_AN_EVENT, Estimate, Level, Sweep
 from tokendyno.report import sentences
 from tokendyno.report.document import Block, Column, Text, figure, table_of
 from tokendyno.report.parts_view import parts_blocks
+from tokendyno.report.telemetry_view import telemetry_blocks
 
 _NOTABLY_CACHED = 0.05
 
@@ -66,6 +67,7 @@ def sweep_blocks(sweep: Sweep, with_source: bool) -> Iterator[Block]:
         yield table_of(sweep.levels, [load_column(header), *FIGURE_COLUMNS])
         yield Text(legend(sweep.levels), "aside")
         yield from parts_blocks(sweep)
+        yield from telemetry_blocks(sweep)
     yield from map(Text, [*sentences.verdicts(sweep), *sentences.explanations(sweep)])
     yield from (Text(f"Warning: {line}", "warning") for line in sentences.warnings(sweep))
     yield from (Text(f"Note: {line}") for line in sentences.notes(sweep))

@@ -30,6 +30,9 @@ class SimConfig(Struct, frozen=True, kw_only=True):
     reasoning_style: str = "field"
     faults: dict[str, float] = {}
     seed: int = 0
+    load_time_s: float = 0.0
+    crash_at: int | None = None  # requests in the server
+    hang_at: int | None = None
 
     def __post_init__(self) -> None:
         if self.reasoning_style not in REASONING_STYLES:

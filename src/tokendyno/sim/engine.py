@@ -61,6 +61,10 @@ class PrefixCache:
     def __init__(self, tokens: int) -> None:
         self._most_blocks = tokens // _BLOCK_TOKENS
         self._blocks: OrderedDict[int, None] = OrderedDict()
+        self.queried_tokens = self.hit_tokens = 0
+
+    def clear(self) -> None:
+        self._blocks.clear()
 
     def look_up_and_add(self, tokens: Sequence[str]) -> int:
         cached = chain = 0
@@ -72,4 +76,6 @@ class PrefixCache:
             self._blocks.move_to_end(chain)
         while len(self._blocks) > self._most_blocks:
             self._blocks.popitem(last=False)
+        self.queried_tokens += len(tokens)
+        self.hit_tokens += cached
         return cached

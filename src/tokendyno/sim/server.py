@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import signal
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -29,11 +30,16 @@ class Simulator:
         self._random = random.Random(config.seed)
         self._arriving = 0
         self._work = asyncio.Event()
+        self._loading, self._hung = config.load_time_s > 0, False
 
     async def run_steps(self) -> None:
+        if self._loading:
+            await asyncio.sleep(self._config.load_time_s)
+            self._loading = False
+            print(f"Loading weights took {self._config.load_time_s:.2f} seconds", file=sys.stderr, flush=True)
         due = 0.0
         while True:
-            ms, batch = self._engine.step()
+            ms, batch = (0, []) if self._hung else self._engine.step()
             if not batch:
                 self._work.clear()
                 await self._work.wait()
@@ -46,7 +52,12 @@ class Simulator:
                     job.on_token()
 
     def handle(self, peer: HttpPeer, route: str, body: bytes) -> None:
-        if route == "GET /metrics":
+        if self._loading and route != "GET /v1/models":  # which SGLang answers before it is ready, too
+            peer.refuse(503, "The model is loading.")
+        elif route == "POST /reset_prefix_cache":
+            self._cache.clear()
+            peer.reply(200, {})
+        elif route == "GET /metrics":
             peer.reply(200, self._metrics(), "text/plain; version=0.0.4")
         elif (description := self._describe(route)) is not None:
             peer.reply(200, description)
@@ -77,12 +88,21 @@ class Simulator:
 
     def _metrics(self) -> bytes:
         """Under vLLM's names, so that whatever reads those works here."""
-        gauges = {
+        gauges: dict[str, float] = {
             "num_requests_running": len(self._engine.running),
             "num_requests_waiting": len(self._engine.waiting),
             "kv_cache_usage_perc": self._engine.kv_use,
         }
-        return "".join(f"# TYPE vllm:{name} gauge\nvllm:{name} {value}\n" for name, value in gauges.items()).encode()
+        counters: dict[str, float] = {
+            "prefix_cache_queries_total": self._cache.queried_tokens,
+            "prefix_cache_hits_total": self._cache.hit_tokens,
+            "num_preemptions_total": 0,  # it reserves a request's whole length
+        }
+        return "".join(
+            f"# TYPE vllm:{name} {kind}\nvllm:{name} {value}\n"
+            for kind, values in [("gauge", gauges), ("counter", counters)]
+            for name, value in values.items()
+        ).encode()
 
     def _generate(self, peer: HttpPeer, ask: Ask, chat: bool) -> None:
         config, tokens = self._config, ask.tokens()
@@ -98,9 +118,17 @@ class Simulator:
         else:
             answer = _Answer(peer, ask, chat, fault, config, len(tokens), self._cache.look_up_and_add(tokens))
             self._arriving += 1
-            batch = min(config.max_batch, self._arriving + len(self._engine.running) + len(self._engine.waiting))
+            inside = self._arriving + len(self._engine.running) + len(self._engine.waiting)
+            self._break_down_at(inside)
+            batch = min(config.max_batch, inside)
             delay_s = config.steps.front_end_delay_ms(batch) / config.speed / 1000
             asyncio.get_running_loop().call_later(delay_s, self._submit, answer.job)
+
+    def _break_down_at(self, requests: int) -> None:
+        if self._config.crash_at and requests >= self._config.crash_at:
+            print(f"Out of memory with {requests} requests (simulated).", file=sys.stderr, flush=True)
+            os._exit(1)
+        self._hung |= bool(self._config.hang_at and requests >= self._config.hang_at)
 
     def _submit(self, job: Job) -> None:
         self._arriving -= 1

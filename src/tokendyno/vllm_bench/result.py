@@ -136,7 +136,9 @@ def _peaks(done: list[dict[str, Any]]) -> Result:
         seconds = (request["start_s"] - starts[0] + request["token_ms"] / 1000).astype(int)
         np.add.at(by_second, seconds, request["output_tokens"] / len(seconds))
     in_flight = np.arange(1, len(starts) + 1) - np.searchsorted(ends, starts, "right")
-    return {"max_output_tokens_per_s": float(by_second.max()), "max_concurrent_requests": int(in_flight.max())}
+    # A run of under a second fills none, and the peak is never below the mean.
+    peak = max(by_second.max(), by_second.sum() / (ends[-1] - starts[0]))
+    return {"max_output_tokens_per_s": float(peak), "max_concurrent_requests": int(in_flight.max())}
 
 
 def console_block(result: Result, wanted: Wanted) -> Iterator[str]:

@@ -11,13 +11,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from tokendyno.api import bench
-from tokendyno.core.errors import InputError, Interrupted, RunError
+from tokendyno.api import bench, load
+from tokendyno.core.errors import InputError, RunError
 from tokendyno.core.progress import Progress
 from tokendyno.core.results import Sweep
-from tokendyno.measure.bench import start_run
-from tokendyno.measure.readiness import answers
+from tokendyno.measure.bench import measure_under
+from tokendyno.measure.readiness import why_unready
 from tokendyno.measure.settings import parse_settings
+from tokendyno.measure.supervision import Supervision
 from tokendyno.report import sentences
 from tokendyno.report.progress import StderrProgress
 from tokendyno.report.text import printable
@@ -30,13 +31,13 @@ def run_vllm_bench(words: Sequence[str]) -> None:
     flags = parse_flags(words)
     wanted, saving = Wanted.by(flags), flags.save_result or flags.append_result
     if saving:
-        _check_writable(Path(flags.result_dir or "", flags.result_filename or flags.label or "result").parent)
+        _check_writable(Path(flags.result_dir or "", flags.result_filename or f"{flags.label}.json"))
     if flags.trust_remote_code:
         _say("Note: --trust-remote-code is not needed, since only tokenizer.json is read and no code is run.")
     with tempfile.TemporaryDirectory() as scratch:
         arguments = bench_arguments(flags, Path(scratch))
         settings, until_s = parse_settings(arguments), time.monotonic() + flags.ready_check_timeout_sec
-        while time.monotonic() < until_s and not answers(settings):
+        while time.monotonic() < until_s and why_unready(settings, generating=False):
             time.sleep(1)
         sweep = _measured(arguments, flags, Path(scratch, "run"))
         result = result_of(sweep, flags, wanted)
@@ -48,36 +49,26 @@ def run_vllm_bench(words: Sequence[str]) -> None:
         _save(result, flags)
 
 
-class _WithoutFolder(StderrProgress):
-    """For a run whose folder is not kept."""
-
-    def say(self, text: str) -> None:
-        if not text.startswith("Saving to"):
-            super().say(text)
-
-
 def _measured(arguments: dict[str, Any], flags: Namespace, scratch: Path) -> Sweep:
     if flags.out:
         return bench(**arguments, out=flags.out, progress=not flags.disable_tqdm).sweeps[0]
-    try:
-        with closing(Progress() if flags.disable_tqdm else _WithoutFolder()) as progress:
-            return start_run(arguments, scratch, progress).sweeps[0]
-    except (RunError, Interrupted) as error:
-        error.args = (str(error).partition(" Finished points are saved")[0],)
-        raise
+    with closing(Progress() if flags.disable_tqdm else StderrProgress()) as progress:
+        measure_under(Supervision(), arguments, scratch, progress)
+    return load(scratch).sweeps[0]
 
 
 def _say(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
-def _check_writable(folder: Path) -> None:
+def _check_writable(file: Path) -> None:
+    folder = file.parent
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --result-dir.") from None
-    if not os.access(folder, os.W_OK):
-        raise InputError(f"Cannot write to {folder}. Choose another --result-dir.")
+    if file.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write {file}. Choose another --result-dir or --result-filename.")
 
 
 def _save(result: Result, flags: Namespace) -> None:

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,7 @@ _TICK_NS = 50_000_000
 _OPEN_AHEAD_NS = 3_000_000_000
 _HUNG_AFTER_NS = 60_000_000_000
 _UNANSWERED = (Fault.CONNECT, Fault.TIMEOUT)
+_SWITCH_INTERVAL_S = 0.0002  # Python's 5 ms would let another thread hold up a send for as long
 NEVER = 2**63
 
 
@@ -37,6 +39,7 @@ class Stop(Enum):
     OUT_OF_TOKENS = auto()
     LOST_SERVER = auto()
     HOPELESS = auto()
+    INTERRUPTED = auto()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,12 +88,14 @@ class Loop(ABC):
         return self._streams.busy
 
     def run(self, on_tick: Callable[[Tally], None] = lambda _: None) -> Outcome:
-        collecting = gc.isenabled()
+        collecting, interval_s = gc.isenabled(), sys.getswitchinterval()
         gc.disable()
+        sys.setswitchinterval(_SWITCH_INTERVAL_S)
         try:
             return self._run(on_tick)
         finally:
             self._streams.close()
+            sys.setswitchinterval(interval_s)
             if collecting:
                 gc.enable()
 
@@ -98,8 +103,23 @@ class Loop(ABC):
         streams, rules = self._streams, self._rules
         deadline_ns = NEVER if rules.deadline_s is None else int(rules.deadline_s * 1e9)
         streams.open_ahead(self._width, min(deadline_ns, time.monotonic_ns() + _OPEN_AHEAD_NS))
-        self._origin_ns = now_ns = time.monotonic_ns()
+        self._origin_ns = time.monotonic_ns()
         cpu_ns = time.thread_time_ns()
+        try:
+            self._drive(deadline_ns, on_tick)
+        except KeyboardInterrupt:
+            self._stop = Stop.INTERRUPTED
+        cpu_share = max(0, time.thread_time_ns() - cpu_ns - streams.spun_ns) / max(
+            1, time.monotonic_ns() - self._origin_ns
+        )
+        self._samples.sort(key=lambda sample: sample.start_s)
+        stop = (
+            Stop.OUT_OF_TIME if streams.busy and self._stop not in (Stop.LOST_SERVER, Stop.INTERRUPTED) else self._stop
+        )
+        return Outcome(self._samples, streams.client_load(cpu_share), stop, self._send_lags_ms)
+
+    def _drive(self, deadline_ns: int, on_tick: Callable[[Tally], None]) -> None:
+        streams, hopeless, now_ns = self._streams, self._rules.hopeless, self._origin_ns
         while self._busy and now_ns < deadline_ns:
             self._tick(now_ns)
             streams.run_until(now_ns + _TICK_NS, even_if_idle=self._send_until_ns != NEVER)
@@ -107,14 +127,8 @@ class Loop(ABC):
             now_ns = time.monotonic_ns()
             completed, events = len(self._samples) - self._failed, self._events + streams.events_in_flight
             on_tick(Tally((now_ns - self._origin_ns) / 1e9, completed, self._failed, events))
-            if rules.hopeless and not self._stop and rules.hopeless(self._samples, streams.unanswered_ms()):
+            if hopeless and not self._stop and hopeless(self._samples, streams.unanswered_ms()):
                 self._stop_sending(Stop.HOPELESS)
-        cpu_share = max(0, time.thread_time_ns() - cpu_ns - streams.spun_ns) / max(
-            1, time.monotonic_ns() - self._origin_ns
-        )
-        self._samples.sort(key=lambda sample: sample.start_s)
-        stop = Stop.OUT_OF_TIME if streams.busy and self._stop != Stop.LOST_SERVER else self._stop
-        return Outcome(self._samples, streams.client_load(cpu_share), stop, self._send_lags_ms)
 
     def _stop_sending(self, why: Stop) -> None:
         self._stop = why if why == Stop.LOST_SERVER else self._stop or why

@@ -19,7 +19,7 @@ from tokendyno.workload.synthetic import Synthetic
 UNFORCED_CAP = 1024
 _CONTENT_KEYS = ("messages", "conversations", "conversation", "prompt", "text", "input")
 _LENGTH_KEYS = ("output_tokens", "output_length", "max_tokens", "max_completion_tokens")
-_PASSED_ON = ("tools", "tool_choice", "response_format")
+_PASSED_ON = ("tools", "tool_choice", "response_format", "temperature", "top_p")
 _ROLES = {
     **dict.fromkeys(["human", "user"], "user"),
     **dict.fromkeys(["gpt", "chatgpt", "bard", "bing", "assistant"], "assistant"),
@@ -82,7 +82,7 @@ class Dataset:
         self._digest = digest.hexdigest()[:12]
 
     def _check(self, row: Row, encoded: bytes, groups: set[str | None]) -> None:
-        if self.endpoint != "chat" and (len(row.exchanges[0][0]) > 1 or row.fields):
+        if self.endpoint != "chat" and (len(row.exchanges[0][0]) > 1 or "tools" in row.fields):
             raise bad_line(self.file, row.line, "it has several messages or tools. Use --endpoint chat")
         if len(groups) > _MOST_CLASSES:
             raise bad_line(self.file, row.line, f"there are over {_MOST_CLASSES} values of 'class'. Use fewer")
@@ -168,6 +168,12 @@ class Dataset:
 
 def _row(line: int, cells: dict[str, Any], turns: int | None) -> Row:
     cells = {name.strip().lower(): value for name, value in cells.items() if value is not None}
+    if isinstance(cells.get("instruction"), str):  # Alpaca
+        said = [
+            ("user", f"{cells['instruction']}\n\n{cells.get('input', '')}".strip()),
+            ("assistant", cells.get("output")),
+        ]
+        cells = {"messages": [{"role": role, "content": text} for role, text in said if text]} | cells
     if not (key := next((key for key in _CONTENT_KEYS if key in cells), None)):
         hint = next(filter(None, (did_you_mean(name, _CONTENT_KEYS) for name in cells)), "")
         raise BadRow(f"it has no 'prompt', 'messages' or 'conversations'.{hint} Add one, or delete the row")
@@ -179,6 +185,9 @@ def _row(line: int, cells: dict[str, Any], turns: int | None) -> Row:
     else:
         wanted = "a text" if key in _CONTENT_KEYS[3:] else 'a list such as [{"role": "user", "content": "Why?"}]'
         raise BadRow(f"'{key}' is empty or of the wrong kind. Give {wanted}")
+    messages = (
+        [_message({"role": "system", "content": cells["system"]}), *messages] if cells.get("system") else messages
+    )
     exchanges = _exchanges(messages)[: turns or 1] if turns or recorded_chat else _as_it_stands(messages)
     if not exchanges and not recorded_chat:  # the published ShareGPT file has some
         raise BadRow("it has no message from the user. Add one, or delete the row")

@@ -58,9 +58,10 @@ def json_rows(file: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Objects, one a line or in one array, on any number of lines."""
     decode = json.JSONDecoder(strict=False).raw_decode
     with _opened(file) as text:
-        buffer, start, line, more = "", 0, 1, True
+        buffer, start, line, more, open_arrays = "", 0, 1, True, 0
         while True:
             begin = _BETWEEN_ROWS.match(buffer, start).end()  # type: ignore[union-attr]  # it matches nothing too
+            open_arrays += buffer.count("[", start, begin) - buffer.count("]", start, begin)
             line, start = line + buffer.count("\n", start, begin), begin
             try:
                 row, end = decode(buffer, start)
@@ -69,8 +70,12 @@ def json_rows(file: Path) -> Iterator[tuple[int, dict[str, Any]]]:
                     buffer = buffer[start:] + (read := text.read(max(_CHUNK, len(buffer) - start)))
                     start, more = 0, bool(read)
                     continue
-                if start == len(buffer):
+                if start == len(buffer) and not open_arrays:
                     return
+                if start == len(buffer):
+                    raise bad_line(
+                        file, line, "the file ends inside its array. Is it cut short? Copy it again"
+                    ) from None
                 problem = (
                     f"not valid JSON ({getattr(error, 'msg', 'too large')}). Mend or delete the row that starts there"
                 )

@@ -9,32 +9,36 @@ from tokendyno.workload.rows import BadRow
 
 _SINCE_1970_S, _SINCE_1970_MS = 1e9, 1e11
 _DAY_OR_MONTH_FIRST = re.compile(r"(\d{1,2})[./-](\d{1,2})[./-]\d{2,4}\b")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")  # in seconds, that is a decimal comma
+_GROUPED = re.compile(r"[1-9]\d{0,2}(([,.]\d{3}){2,}|([ '\u00a0\u202f]\d{3})+)")
 _ANY_DAY = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 class Clock:
     """Gives seconds, from any zero."""
 
-    def __init__(self, unit_s: float | None, day_first: bool) -> None:
-        """Without `unit_s`, a number must be a Unix time."""
-        self._unit_s, self._day_first = unit_s, day_first
+    def __init__(self, unit_s: float | None, unit_named: bool, day_first: bool) -> None:
+        """Unless the column names its unit, a first number that is a Unix time is taken for one."""
+        self._unit_s, self._unit_settled, self._day_first = unit_s, unit_named, day_first
         self.doubtful: set[str] = set()  # dates that would be others with day and month swapped
 
     def seconds(self, value: Any) -> float:
         text = str(value).strip()
         try:
-            number = float(text.replace(",", "."))
+            grouped = _GROUPED.fullmatch(text) or (self._unit_s != 1 and _THOUSANDS.fullmatch(text))
+            number = float(re.sub(r"\D", "", text) if grouped else text.replace(",", "."))
         except ValueError:
             return self._date(text, missing=value in (None, ""))
         if not (math.isfinite(number) and 0 <= number < 1e14):
             raise BadRow(f"the time is '{text[:40]}'. Give a date and time, or a number from zero up")
-        if self._unit_s:
-            return number * self._unit_s
-        if number < _SINCE_1970_S:
+        if not self._unit_settled and number >= _SINCE_1970_S:
+            self._unit_s = 1e-3 if number > _SINCE_1970_MS else 1.0
+        if not self._unit_s:
             raise BadRow(
                 f"the time {text} has no unit. Name the column timestamp_s or timestamp_ms, or give dates and times"
             )
-        return number / 1000 if number > _SINCE_1970_MS else number
+        self._unit_settled = True
+        return number * self._unit_s
 
     def _date(self, text: str, missing: bool) -> float:
         try:

@@ -132,8 +132,7 @@ class Trace:
         for line, row in cells:
             try:
                 if not (names and clock):
-                    names, unit_s = _columns(row)
-                    clock = Clock(unit_s, self._day_first)
+                    names, clock = _columns(row, self._day_first)
                     self._doubtful_dates = clock.doubtful
                 at_s = clock.seconds(row.get(names[0]))
                 if at_s < last_s:
@@ -147,16 +146,16 @@ class Trace:
                 raise bad_line(self.file, line, problem) from None
 
 
-def _columns(row: dict[str, Any]) -> tuple[list[str], float | None]:
-    """The row's names for the time, input, output and blocks, and the seconds in a unit of its time."""
+def _columns(row: dict[str, Any], day_first: bool) -> tuple[list[str], Clock]:
+    """The row's names for the time, input, output and blocks, and what reads its time."""
     by_key = {column_key(name): name for name in row}
     time, inputs, outputs = (next((key for key in keys if key in by_key), "") for keys in (_TIMES, _INPUTS, _OUTPUTS))
     if not (time and inputs and outputs):
         raise BadRow(
             f"the {'input length' if time and outputs else 'output length' if time else 'time'} is missing. {_FORMATS}"
         )
-    unit_s = _TIMES[time] or (1e-3 if inputs == "inputlength" else None)
-    return [by_key[time], by_key[inputs], by_key[outputs], by_key.get("hashids", "hash_ids")], unit_s
+    clock = Clock(_TIMES[time] or (1e-3 if inputs == "inputlength" else None), bool(_TIMES[time]), day_first)
+    return [by_key[time], by_key[inputs], by_key[outputs], by_key.get("hashids", "hash_ids")], clock
 
 
 def _blocks(value: Any) -> list[int] | None:

@@ -4,10 +4,14 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tokendyno.core.results import Workload
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from tokendyno.core.results import Stats, Workload
 from tokendyno.core.setup import Setup, fact_key, typed_fact
 from tokendyno.formats.fields import number, settings_from, text
-from tokendyno.formats.piece import Piece, imported
+from tokendyno.formats.piece import Damaged, Piece, imported
 from tokendyno.formats.readers.bench_serving import endpoint_of, read_point
 
 # Any other text at the top level came from --metadata or --label.
@@ -24,6 +28,18 @@ _FIGURE = re.compile(
 _SETTING = re.compile(r"^(gpus|[tpde]p|active_params_b|driver)$|_size$")  # scripts add these as numbers
 
 
+OPEN_LOOP = "tokendyno_open_loop"
+
+
+class OpenLoop(Struct):
+    """What our export adds, since vLLM's keys would let an overloaded point pass an SLO."""
+
+    wait_ms: Stats
+    ttft_from_arrival_ms: Stats
+    e2e_from_arrival_ms: Stats
+    queue_growth_rps: float | None
+
+
 def matches(document: dict[str, Any]) -> bool:
     figures = ("output_throughput", "mean_ttft_ms", "median_ttft_ms")
     return any(key in document for key in figures) and ("model_id" in document or "backend" in document)
@@ -31,6 +47,11 @@ def matches(document: dict[str, Any]) -> bool:
 
 def read(document: dict[str, Any], file: Path) -> list[Piece]:
     point, latencies = read_point(document)
+    if OPEN_LOOP in document:
+        try:
+            point = replace(point, **asdict(msgspec.convert(document[OPEN_LOOP], OpenLoop)))
+        except msgspec.ValidationError as error:
+            raise Damaged(f"{OPEN_LOOP}: {error}") from None
     metadata = {
         fact_key(key): typed_fact(fact_key(key), str(value))
         for key, value in document.items()

@@ -28,6 +28,7 @@ _MEANINGS = {
     Code.UNLIKE_REPEATS: "Repeats differ by over 20%",
     Code.OVERLOAD: "The queue kept growing",
     Code.RATE_LIMITED: "Requests were refused with a 429",
+    Code.THROTTLED: "A GPU was throttled",
     Code.INCOMPLETE: "A point is incomplete",
     Code.CLIENT_BOUND: "The client was the limit",
 }
@@ -106,8 +107,9 @@ def warning_counts(series: Sequence[Series]) -> Iterator[str]:
 
 def _for_one(series: Series, pricing: Pricing) -> Answer:
     sweep, usd = series.sweep, pricing.of(series.sweep)
-    lines, level = list(sentences.verdicts(sweep)), recommended(sweep)
-    tiles = [_tile("Peak", sweep.peak)] if sweep.peak and not sweep.max_load else []
+    steady = "ramp" not in sweep.workload.details
+    lines, level = list(sentences.verdicts(sweep)), recommended(sweep) if steady else None
+    tiles = [_tile("Peak", sweep.peak)] if sweep.peak and steady and not sweep.max_load else []
     if len(sweep.levels) == 1:
         means = {"TTFT": sweep.levels[0].mean_ttft_ms.mean, "TPOT": sweep.levels[0].mean_tpot_ms.mean}
         means = means if means["TTFT"] else {"E2E": sweep.levels[0].mean_e2e_ms.mean}

@@ -1,8 +1,9 @@
 """Which charts the data allow, and what would supply the others."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tokendyno.core.samples import FROM_ARRIVAL
+from tokendyno.report.article import telemetry_charts, traffic_charts
 from tokendyno.report.article.chart import Chart, Datasets, values_of
 from tokendyno.report.article.datasets import Row
 from tokendyno.report.article.specs import (
@@ -16,7 +17,6 @@ from tokendyno.report.article.specs import (
     value_axis,
     whiskers,
 )
-from tokendyno.report.article.traffic_charts import part_charts, special_charts
 
 _PER_REQUEST = "per-request data: a streamed run of tokendyno, vLLM's --save-detailed or SGLang's --output-details"
 _STREAMED = {"ttft": "Time to first token", "tpot": "Time per output token", "itl": "Gap between tokens"}
@@ -54,12 +54,24 @@ def _charts(datasets: Datasets) -> Iterator[Chart]:
         suffix, qualifier = ("-by-rate", " by arrival rate") if x.field == "rate" and len(loads) > 1 else ("", "")
         against_load = [_throughput(x, levels), _goodput(x), *(_latency(x, metric, datasets) for metric in _STREAMED)]
         against_load += [_latency(x, "e2e", datasets)] if values_of(levels, "e2e") else []
-        for chart in [*special_charts(x, datasets), *against_load, _first_visible(x, levels), _change(x)]:
+        inside = [*telemetry_charts.queue_chart(x, datasets), *_where_known(x, levels, telemetry_charts.AGAINST_LOAD)]
+        special = _where_known(x, levels, traffic_charts.AGAINST_LOAD)
+        for chart in [*special, *against_load, _first_visible(x, levels), _change(x), *inside]:
             yield chart._replace(name=chart.name + suffix, title=chart.title + qualifier)
-    yield from part_charts(datasets)
+    yield from traffic_charts.part_charts(datasets)
+    yield from telemetry_charts.queue_over_time(datasets)
     yield from (_frontier(), _cost())
     yield from (_distribution(metric, datasets["distribution"]) for metric in ("ttft", "tpot"))
     yield _timeline()
+
+
+def _where_known(x: Axis, levels: Sequence[Row], figures: Mapping[str, tuple[str, str, str]]) -> Iterator[Chart]:
+    """A plain curve for each figure, given with its title, axis and caption, that the results have."""
+    for field, (title, axis, caption) in figures.items():
+        known = [row for row in levels if row[x.field] and row[field] is not None]
+        if known[1:] and values_of(known, field):
+            layers = curves("levels", x, Axis(field, axis), tooltip((field, axis)))
+            yield Chart(field.replace("_", "-"), title, caption, "levels", [x.field, field], "that figure", layers)
 
 
 def _load_axis(field: str, title: str, levels: Sequence[Row]) -> Axis:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from tokendyno.core.comparison import Comparison
 from tokendyno.core.results import Level, Results
 from tokendyno.core.slo import Slo
-from tokendyno.report import sentences
+from tokendyno.report import sentences, telemetry_view
 from tokendyno.report.article.answer import Answer, Pricing, answered_apart, answers, warning_counts
 from tokendyno.report.article.chart import Chart, Datasets
 from tokendyno.report.article.charts import all_charts
-from tokendyno.report.article.datasets import change_rows, level_rows, limit_rows, part_rows, partner_of
+from tokendyno.report.article.datasets import change_rows, gauge_rows, level_rows, limit_rows, part_rows, partner_of
 from tokendyno.report.article.method import Method, method_of
 from tokendyno.report.article.requests import FindLatencies, Requests
 from tokendyno.report.article.series import Series, series_of
@@ -18,7 +18,9 @@ from tokendyno.report.comparison_view import comparison_blocks
 from tokendyno.report.document import Block, Column, Table, table_of, through
 from tokendyno.report.parts_view import TITLES, Joined, joined_parts, part_columns, parts_caption
 from tokendyno.report.results_view import NAME_COLUMNS, SUMMARY_COLUMNS
+from tokendyno.report.study_view import study_blocks
 from tokendyno.report.sweep_view import FIGURE_COLUMNS, legend, load_column
+from tokendyno.report.telemetry_view import Inside
 
 
 class Brief(NamedTuple):
@@ -52,6 +54,7 @@ class Article(NamedTuple):
     charts: list[Chart]
     requests: Requests
     comparison: list[Block]
+    configurations: list[Block]
     tables: list[DataTable]
     method: Method
 
@@ -74,6 +77,7 @@ def compose(brief: Brief, find_latencies: FindLatencies) -> Article:
         "limits": limit_rows(slo),
         "changes": list(change_rows(brief.comparison, series)) if brief.comparison else [],
         "parts": [row for each in series for row in part_rows(each)],
+        "gauges": [row for each in series for row in gauge_rows(each)],
         "distribution": [row for each in series for row in requests.distribution_rows(each)],
         "timeline": [row for each in series for row in requests.timeline_rows(each)],
     }
@@ -96,6 +100,7 @@ def compose(brief: Brief, find_latencies: FindLatencies) -> Article:
         charts=list(all_charts(datasets)),
         requests=requests,
         comparison=list(comparison_blocks(brief.comparison)) if brief.comparison else [],
+        configurations=list(study_blocks(brief.results.configurations)) if brief.results.configurations else [],
         tables=list(_tables(series)),
         method=method_of(series),
     )
@@ -148,3 +153,8 @@ def _tables(series: Sequence[Series]) -> Iterator[DataTable]:
             yield DataTable(
                 f"by-{by}", title, table, [each.name for each, _ in parts], parts_caption(parts[0][0].sweep)
             )
+    if inside := [(each, level) for each in series for level in telemetry_view.inside_levels(each.sweep)]:
+        systems: list[Column[tuple[Series, Inside]]] = through(lambda row: row[0].named, NAME_COLUMNS)
+        table = table_of(inside, systems + through(lambda row: row[1], telemetry_view.COLUMNS))
+        caption = telemetry_view.caption_for([level for _, level in inside])
+        yield DataTable("inside", telemetry_view.TITLE, table, [each.name for each, _ in inside], caption)

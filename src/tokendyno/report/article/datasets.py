@@ -14,6 +14,7 @@ from tokendyno.core.setup import number_fact
 from tokendyno.core.slo import Slo
 from tokendyno.report.article.series import Series
 from tokendyno.report.parts_view import TITLES, joined_parts
+from tokendyno.report.telemetry_view import Inside
 from tokendyno.report.text import printable
 
 Row = dict[str, Any]
@@ -50,6 +51,7 @@ def level_rows(series: Series, gpu_hour_usd: float | None, utilization: float) -
             "tps_low": level.output_tps.ci95_low and max(0, level.output_tps.ci95_low),
             "tps_high": level.output_tps.ci95_high,
             "per_gpu": level.output_tps_per_gpu if level.trusted and generates else None,
+            **_inside(Inside(level.load, runs[level.load])),
             "user_tps": level.user_tps.mean,
             "request_rps": level.request_rps.mean,
             "goodput": level.goodput_rps.mean,
@@ -61,6 +63,25 @@ def level_rows(series: Series, gpu_hour_usd: float | None, utilization: float) -
                 for key, value in _band(runs[level.load], metric)
             },
         }
+
+
+def _inside(level: Inside) -> Row:
+    shares = {"kv_use": "kv_use_peak", "accepted": "spec_acceptance_rate"}
+    return {
+        **{name: level.mean("server", f"{name}_mean") for name in ("running", "waiting")},
+        **{name: share and 100 * share for name, field in shares.items() for share in [level.mean("server", field)]},
+        "preemptions": level.mean("server", "preemptions"),
+        "watts": level.mean("gpu", "power_w_mean"),
+        "joules": level.mean("gpu", "joules_per_output_token"),
+    }
+
+
+def gauge_rows(series: Series) -> Iterator[Row]:
+    """Through the highest level that has them, where the server is nearest to its limit."""
+    timelines = [(point.load, point.server.timeline) for point in series.sweep.points if point.trusted and point.server]
+    for load, line in sorted(((load, line) for load, line in timelines if line), key=lambda pair: pair[0].order)[-1:]:
+        for at_s, running, waiting in zip(line.at_s, line.running, line.waiting, strict=False):
+            yield {"series": series.name, "load": str(load), "at_s": at_s, "running": running, "waiting": waiting}
 
 
 def _has_only_e2e(runs: Sequence[Point]) -> bool:

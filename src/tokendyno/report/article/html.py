@@ -12,7 +12,7 @@ from jinja2 import Environment, StrictUndefined
 from tokendyno._version import __version__
 from tokendyno.core.results import as_strict_json
 from tokendyno.core.slo import DEFAULT_ATTAINMENT, STATISTICS, Limit
-from tokendyno.report.article.chart import Chart
+from tokendyno.report.article.chart import Chart, values_of
 from tokendyno.report.article.charts import absence_lines
 from tokendyno.report.article.content import Article
 from tokendyno.report.article.requests import MOST_REQUESTS
@@ -94,7 +94,8 @@ def _filters(article: Article) -> dict[str, list[str]]:
 def _limits(article: Article) -> list[Limit]:
     """Those given, and empty ones for the usual metrics."""
     given = list(article.slo.limits if article.slo else ())
-    return given + [Limit(metric, 0) for metric in _OFFERED_LIMITS if all(limit.metric != metric for limit in given)]
+    offered = [*_OFFERED_LIMITS, *(["e2e"] if values_of(article.datasets["levels"], "e2e") else [])]
+    return given + [Limit(metric, 0) for metric in offered if all(limit.metric != metric for limit in given)]
 
 
 def _embeddable(data: dict[str, Any]) -> str:

@@ -34,7 +34,12 @@ def _facts(*keys: str) -> Callable[[Sweep], str | None]:
 
 def _engine(sweep: Sweep) -> str | None:
     return (
-        " ".join(str(sweep.setup[key]) for key in ("engine", "engine_version", "image") if sweep.setup.get(key)) or None
+        " ".join(
+            str(sweep.setup[key])
+            for key in ("engine", "engine_version", "image", "image_digest")
+            if sweep.setup.get(key)
+        )
+        or None
     )
 
 
@@ -59,6 +64,7 @@ def _cache_state(sweep: Sweep) -> str | None:
         parts.append(f"a shared prefix of {shared} tokens" if shared else "no two prompts share a prefix")
         reported = any(point.cached_tokens_total is not None for point in sweep.points)
         parts.append("the server reported no other hits" if reported else "the server does not report hits")
+    parts += ["flushed before each point"] if all(point.cache_flushed for point in sweep.points) else []
     disabled, enabled = sweep.setup.get("disable_radix_cache"), sweep.setup.get("enable_prefix_caching")
     if disabled is not None or enabled is not None:
         parts.append(f"prefix cache {'on' if enabled or disabled is False else 'off'}")
@@ -105,6 +111,7 @@ _TOPICS: dict[str, Callable[[Sweep], str | None]] = {
     "GPU count": _facts("gpus"),
     "Driver": _facts("driver", "cuda"),
     "Engine": _engine,
+    "Launch": lambda sweep: "; ".join(sweep.launch) or "",
     "Parallelism": _facts("tp", "pp", "dp", "ep"),
     "Lengths": lambda sweep: sentences.lengths(sweep.workload) if sweep.workload.profile or sweep.settings else None,
     "Load": _arrivals,
@@ -125,7 +132,9 @@ def method_of(series: Sequence[Series]) -> Method:
         if missing := texts.count(None):
             unknown.append(topic + ("" if missing == len(series) else f" ({missing} of {len(series)} sweeps)"))
         if len(set(texts)) > 1:
-            columns.append(Column(topic, [text or "unknown" for text in texts].__getitem__, numeric=False))
+            columns.append(
+                Column(topic, ["unknown" if text is None else text for text in texts].__getitem__, numeric=False)
+            )
         elif texts[0]:
             shared.append((topic, texts[0]))
     commands = dict.fromkeys(

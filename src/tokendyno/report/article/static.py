@@ -90,6 +90,8 @@ def to_markdown_article(article: Article, figures: Mapping[str, Figure]) -> str:
     parts.append(to_markdown(map(Text, absence_lines(absent))))
     if article.comparison:
         parts += ["## Against the baseline\n", to_markdown(article.comparison)]
+    if article.configurations:
+        parts += ["## Configurations\n", to_markdown(article.configurations)]
     parts.append("## Tables\n")
     for table in article.tables:
         parts.append(
@@ -121,4 +123,4 @@ def _method_blocks(article: Article) -> Iterator[Block]:
         yield Text(f"Unknown: {', '.join(method.unknown)}.")
     yield from map(Text, article.notes)
     if method.commands:
-        yield Text("To measure the same concurrencies:" if method.imported else "To repeat the run:")
+        yield Text("To measure the same levels:" if method.imported else "To repeat the run:")

@@ -6,20 +6,13 @@ from tokendyno.report.article.chart import Chart, Datasets, values_of
 from tokendyno.report.article.specs import Axis, Spec, by_series, curves, layer, tooltip, value_axis, whiskers
 from tokendyno.report.parts_view import TITLES
 
-_AGAINST_LOAD = {
+AGAINST_LOAD = {
     "input_tps": ("Throughput of embeddings", "Input (tok/s)", "Embeddings have no output tokens."),
     "rtfx": ("Audio transcribed", "Audio (s a second)", "1 is real time, for one listener."),
     "tokens_per_event": ("Tokens per event", "Tokens (mean)", "Above 1 under speculative decoding or MTP."),
     "cached": ("Prefix cache hits", "Input from the cache (%)", "As the server reports them."),
 }
 _AT_LEVEL = "At the best level under the SLO, or else at the peak."
-
-
-def special_charts(x: Axis, datasets: Datasets) -> Iterator[Chart]:
-    for field, (title, axis, caption) in _AGAINST_LOAD.items():
-        if len([row for row in datasets["levels"] if row[x.field] and row[field]]) > 1:
-            layers = curves("levels", x, Axis(field, axis), tooltip((field, axis)))
-            yield Chart(field.replace("_", "-"), title, caption, "levels", [x.field, field], "such a workload", layers)
 
 
 def part_charts(datasets: Datasets) -> Iterator[Chart]:

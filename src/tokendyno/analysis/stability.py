@@ -1,0 +1,24 @@
+"""Up to which load a configuration ran without trouble."""
+
+from collections.abc import Sequence
+
+from tokendyno.analysis.curve import FAILURE_LIMIT
+from tokendyno.core.configuration import Failure, Stability
+from tokendyno.core.results import Load, Sweep
+
+
+def stability_of(sweep: Sweep, failures: Sequence[Failure]) -> Stability:
+    name = sweep.workload.name
+    troubles = {
+        point.load: f"{point.failed} of {(point.completed or 0) + (point.failed or 0)} requests failed"
+        + "".join(f" ({errors.reason})" for errors in point.errors[:1])
+        for point in sweep.points
+        if point.failed_share > FAILURE_LIMIT
+    }
+    troubles |= {Load(each.concurrency, each.rate): each.reason for each in failures if each.workload == name}
+    first = min(troubles, key=lambda load: load.order, default=None)
+    sound = [p.load for p in sweep.points if not p.incomplete_reason and (not first or p.load.order < first.order)]
+    concurrency, rate = max(sound, key=lambda load: load.order, default=Load(None))
+    return Stability(
+        workload=name, concurrency=concurrency, rate=rate, limit=first and f"at {first}, {troubles[first]}"
+    )

@@ -1,0 +1,37 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tokendyno
+from tokendyno.cli import options
+from tokendyno.cli.output import present_run, print_json, reporting_errors
+from tokendyno.report.text import printable
+
+
+def study(
+    file: Annotated[str, typer.Argument(metavar="FILE.toml", help="The servers, the matrix and the flags of bench.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the commands and the number of points.")] = False,
+    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Try failed configurations again.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Start, measure and stop every server of a matrix. Running the same file again resumes."""
+    from contextlib import closing
+
+    from tokendyno.report.progress import StderrProgress
+    from tokendyno.studies.preview import preview_of
+    from tokendyno.studies.runner import run_study
+
+    def run() -> "tokendyno.Results":
+        with closing(StderrProgress()) as progress:
+            return run_study(Path(file), retry_failed, progress)
+
+    if not dry_run:
+        present_run(run, as_json, detail=False)
+        return
+    with reporting_errors(as_json, "configurations"):
+        preview = preview_of(Path(file))
+    if as_json:
+        print_json(preview.to_dict())
+    else:
+        print(*map(printable, preview.lines()), sep="\n")

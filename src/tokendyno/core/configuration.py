@@ -1,0 +1,45 @@
+"""How one combination of a study's matrix fared. Field names are JSON keys, and part of `study.json`."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from tokendyno.core.setup import Setup
+
+Status = Literal["not run", "unfinished", "ok", "did not start", "refused", "failed under load"]
+
+
+class Start(Struct, frozen=True, kw_only=True):
+    started_at: str
+    startup_s: float | None  # until it generated a token; None if it never did
+    weight_load_s: float | None
+    logs: tuple[str, ...]  # from the study's folder
+
+
+class Failure(Struct, frozen=True, kw_only=True):
+    status: Status
+    reason: str
+    workload: str | None = None  # these three under load
+    concurrency: int | None = None
+    rate: float | None = None
+    log_tail: tuple[str, ...] = ()
+
+
+class Stability(Struct, frozen=True, kw_only=True):
+    """The highest load up to which no more than 5% of a workload's requests failed."""
+
+    workload: str
+    concurrency: int | None
+    rate: float | None
+    limit: str | None  # what happened above it; None if nothing higher was tried
+
+
+class Configuration(Struct, kw_only=True):
+    name: str  # of its run folder
+    matrix: Setup
+    commands: tuple[str, ...]
+    status: Status = "not run"
+    rounds_done: int = 0
+    starts: list[Start] = []
+    failures: list[Failure] = []
+    stable_up_to: list[Stability] = []

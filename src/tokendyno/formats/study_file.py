@@ -1,0 +1,43 @@
+"""`study.json`: how each configuration of a study fared. docs/run-folder.md describes it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from tokendyno.core.configuration import Configuration
+from tokendyno.core.errors import InputError
+
+STUDY_FILE, LOGS = "study.json", "logs"
+STUDY_FORMAT, STUDY_FORMAT_VERSION = "tokendyno-study", 1
+
+
+class Study(Struct, kw_only=True):
+    format: str = STUDY_FORMAT
+    format_version: int = STUDY_FORMAT_VERSION
+    configurations: list[Configuration] = []
+    settings: dict[str, dict[str, Any]] = {}  # by configuration, what must not change while it has points
+    running: list[dict[str, Any]] = []  # what finds the servers again, if the study and their keepers are killed
+
+
+class _Header(Struct):
+    format: Any = None
+    format_version: Any = None
+
+
+def read_study_file(file: Path) -> Study | None:
+    """None for another program's file of that name."""
+    try:
+        content = file.read_bytes()
+        text = content.decode(json.detect_encoding(content))
+        if STUDY_FORMAT not in text:
+            return None
+        if (version := msgspec.json.decode(text, type=_Header).format_version) != STUDY_FORMAT_VERSION:
+            raise InputError(f"{file} has format version {version}, which this tokendyno cannot read. Upgrade it.")
+        return msgspec.json.decode(text, type=Study)
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise InputError(f"{file} is damaged: {error}. Undo any edit, or copy the folder again.") from None

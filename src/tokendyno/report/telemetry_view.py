@@ -1,0 +1,67 @@
+"""What the engine and its GPUs reported at each level."""
+
+from collections.abc import Iterator
+from statistics import fmean
+from typing import NamedTuple
+
+from tokendyno.analysis.levels import points_by_load
+from tokendyno.core.results import Load, Point, Sweep
+from tokendyno.report.document import Block, Column, Text, figure, table_of
+
+TITLE = "Inside the engine"
+_CAPTIONS = {
+    "server": "The server's metrics count all of its traffic.",
+    "gpu": "Power and joules are measured on the GPUs alone, without the host or cooling.",
+}
+
+
+class Inside(NamedTuple):
+    """One level, over its repeats."""
+
+    load: Load
+    runs: list[Point]
+
+    def mean(self, record: str, field: str) -> float | None:
+        values = [getattr(getattr(run, record), field, None) for run in self.runs]
+        known = [value for value in values if value is not None]
+        return fmean(known) if known else None
+
+
+def inside_levels(sweep: Sweep) -> list[Inside]:
+    levels = (Inside(*level) for level in points_by_load(sweep.points).items())
+    return [level for level in levels if any(run.gpu or (run.server and run.server.readings) for run in level.runs)]
+
+
+def _figure(header: str, record: str, field: str, dropped_at: int = 0) -> Column[Inside]:
+    return Column(header, lambda level: figure(level.mean(record, field)), dropped_at)
+
+
+def _share(header: str, record: str, field: str, dropped_at: int = 0) -> Column[Inside]:
+    return Column(header, lambda level: "" if (v := level.mean(record, field)) is None else f"{v:.0%}", dropped_at)
+
+
+COLUMNS: list[Column[Inside]] = [
+    Column("load", lambda level: level.load.short),
+    _figure("running\nmean", "server", "running_mean"),
+    _figure("waiting\nmean", "server", "waiting_mean"),
+    _share("KV use\npeak", "server", "kv_use_peak"),
+    Column("pre-\nempted", lambda level: f"{count:.0f}" if (count := level.mean("server", "preemptions")) else ""),
+    _share("prefix\nhits", "server", "prefix_hit_rate", 1),
+    _share("drafts\naccepted", "server", "spec_acceptance_rate", 2),
+    _figure("tokens\n/step", "server", "spec_tokens_per_step"),
+    _figure("GPU\npower W", "gpu", "power_w_mean"),
+    _figure("GPU J\n/token", "gpu", "joules_per_output_token"),
+    _figure("GPU mem.\nGiB", "gpu", "memory_used_gib_max", 3),
+    _share("GPU\nthrottled", "gpu", "throttled_share", 1),
+]
+
+
+def caption_for(levels: list[Inside]) -> str:
+    runs = [run for level in levels for run in level.runs]
+    return " ".join(text for record, text in _CAPTIONS.items() if any(getattr(run, record) for run in runs))
+
+
+def telemetry_blocks(sweep: Sweep) -> Iterator[Block]:
+    if levels := inside_levels(sweep):
+        yield table_of(levels, COLUMNS)
+        yield Text(f"{TITLE}. {caption_for(levels)}", "aside")

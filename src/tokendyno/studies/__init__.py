@@ -1,0 +1,1 @@
+"""Runs a matrix of servers unattended: each is started, measured and stopped."""

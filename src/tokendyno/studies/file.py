@@ -1,0 +1,145 @@
+"""A study's TOML file, with every key and type checked."""
+
+import inspect
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from tokendyno.api import bench
+from tokendyno.core.errors import InputError, did_you_mean
+from tokendyno.core.quantities import parse_seconds
+
+FRONT = "server"
+_NOUNS = {
+    str: "a text",
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    list: "a list",
+    dict: "a table",
+}
+_TOP = {
+    "out": [str],
+    "repeats": [int],
+    "discard_first": [bool],
+    **{name: [dict] for name in (FRONT, "workers", "matrix", "bench")},
+}
+_ROLE = {"command": [list], "env": [dict], "gpus": [int, str]}
+_SERVER = _ROLE | {"host": [str], "start_timeout": [str, int, float], "stop_timeout": [str, int, float]}
+_WORKER = _ROLE | {"count": [int, str], "host": [str]}
+_BENCH_NAMES = {"set": "facts", "header": "headers"}
+_SET_BY_THE_STUDY = ("url", "out", "resume", "progress")
+
+
+class Role(Struct, frozen=True, kw_only=True):
+    """Its texts may hold placeholders."""
+
+    command: list[str]
+    env: dict[str, str]
+    gpus: int | str | None
+    count: int | str
+    host: str
+
+
+class StudyFile(Struct, frozen=True, kw_only=True):
+    out: Path
+    roles: dict[str, Role]  # the workers, and last the server that takes the load
+    matrix: dict[str, Any]
+    bench: dict[str, Any]  # by the arguments of `bench`
+    discard_first: bool | None
+    report: bool
+    start_timeout_s: float
+    stop_timeout_s: float
+
+
+def read_study(file: Path) -> StudyFile:
+    try:
+        raw = file.read_bytes()
+        document = tomllib.loads(raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n"))
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError("it is not UTF-8 text. Save it as that.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"it is not valid TOML: {error}.") from None
+    top = _checked(document, _TOP, "")
+    if FRONT not in top:
+        raise InputError(
+            'there is no [server]. Add one, with command = ["vllm", "serve", "MODEL", "--port", "{port}"].'
+        )
+    server, workers = _checked(top[FRONT], _SERVER, f"{FRONT}."), top.get("workers", {})
+    workers = _checked(
+        workers, {name: [dict] for name in workers if name.isidentifier() and name != FRONT}, "workers.", False
+    )
+    roles = {
+        name: _role(_checked(table, _WORKER, f"workers.{name}."), f"workers.{name}") for name, table in workers.items()
+    }
+    flags = {
+        _BENCH_NAMES.get(name, name): value
+        for name, value in _checked(top.get("bench", {}), _bench_types(), "bench.").items()
+    }
+    return StudyFile(
+        out=Path(os.path.expanduser(top.get("out") or Path("runs", file.stem))),  # noqa: PTH111  # it never raises
+        roles=roles | {FRONT: _role(server, FRONT)},
+        matrix=top.get("matrix", {}),
+        report=not flags.pop("no_report", False),
+        bench={"flush_cache": True, "repeats": top.get("repeats")} | flags,
+        discard_first=top.get("discard_first"),
+        start_timeout_s=parse_seconds(server.get("start_timeout", "30m"), "server.start_timeout"),
+        stop_timeout_s=parse_seconds(server.get("stop_timeout", 30), "server.stop_timeout"),
+    )
+
+
+def _checked(table: Mapping[str, Any], types: Mapping[str, Any], where: str, as_flags: bool = True) -> dict[str, Any]:
+    """With dashes read as underscores."""
+    checked = {}
+    for written, value in table.items():
+        if (name := written.lstrip("-").replace("-", "_") if as_flags else written) not in types:
+            fix = did_you_mean(name, types) or f" The keys are {', '.join(types)}."
+            raise InputError(
+                f"{where}{written} is not a known key.{fix if as_flags else ' Name it with letters and _.'}"
+            )
+        if type(value) not in types[name]:
+            wanted = " or ".join(_NOUNS[kind] for kind in types[name])
+            raise InputError(f"{where}{written} is {_NOUNS.get(type(value), 'a date')}, and must be {wanted}.")
+        checked[name] = value
+    return checked
+
+
+def _role(table: Mapping[str, Any], where: str) -> Role:
+    command, env = table.get("command"), table.get("env", {})
+    if not command or not all(type(word) in (str, int, float) for word in command):
+        raise InputError(f'{where}.command must be a list of words, such as ["vllm", "serve", "--port", "{{port}}"].')
+    if odd := next((name for name, value in env.items() if type(value) not in (str, int, float) or "=" in name), None):
+        raise InputError(f"{where}.env.{odd} must be a text or a number, under a name without '='.")
+    return Role(
+        command=list(map(str, command)),
+        env={name: str(value) for name, value in env.items()},
+        gpus=table.get("gpus"),
+        count=table.get("count", 1),
+        host=table.get("host", "127.0.0.1"),
+    )
+
+
+def _bench_types() -> dict[str, list[type]]:
+    """From the annotations of `bench`, so that a new flag needs no entry here. A text may be a placeholder."""
+    marks: dict[type, tuple[str, ...]] = {
+        int: ("int", "float", "Amount"),
+        float: ("float", "Amount"),
+        list: ("Iterable", "Facts"),
+        dict: ("Mapping", "Facts"),
+    }
+    types: dict[str, list[type]] = {
+        name: [bool]
+        if "bool" in note
+        else [*(kind for kind, words in marks.items() if any(w in note for w in words)), str]
+        for name, parameter in inspect.signature(bench).parameters.items()
+        for note in [parameter.annotation]
+        if name not in (*_SET_BY_THE_STUDY, "report")
+    }
+    return types | {flag: types[name] for flag, name in _BENCH_NAMES.items()} | {"no_report": [bool]}

@@ -1,0 +1,87 @@
+"""The combinations of a study's matrix, and the placeholders that they fill."""
+
+import itertools
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tokendyno.core.errors import InputError, did_you_mean
+from tokendyno.core.setup import Fact, fact_text
+
+_PLACEHOLDER = re.compile(r"\{\{([A-Za-z_][\w.-]*)\}\}|\{([A-Za-z_][\w.-]*)\}")
+_RESERVED = ("port", "index", "devices", "env", "server")
+_MOST_COMBINATIONS = 2000
+
+Combination = dict[str, Any]  # an axis to a plain value, or to a table with a name
+
+
+def combinations(matrix: Mapping[str, Any]) -> list[Combination]:
+    axes = {axis: _axis(axis, values) for axis, values in matrix.items() if axis not in ("include", "exclude")}
+    included, excluded = (_tables(matrix.get(name, []), name) for name in ("include", "exclude"))
+    product = itertools.islice(itertools.product(*axes.values()), _MOST_COMBINATIONS + 1)
+    found = [dict(zip(axes, values, strict=True)) for values in product] if axes or not included else []
+    if len(found) > _MOST_COMBINATIONS:
+        raise InputError(f"[matrix] has over {_MOST_COMBINATIONS:,} combinations. Split the study.")
+    for rule in excluded:
+        if unknown := next((axis for axis in rule if axis not in axes), None):
+            raise InputError(f"matrix.exclude names {unknown}, which is no axis.{did_you_mean(unknown, axes)}")
+        if not any(_matches(each, rule) for each in found):
+            raise InputError(f"matrix.exclude has {rule}, which matches no combination. Check its values.")
+    found = [each for each in found if not any(_matches(each, rule) for rule in excluded)]
+    for extra in included:
+        # A name stands for the whole table on its axis.
+        named = {axis: {name_of(value): value for value in axes.get(axis, ())} for axis in extra}
+        own = {axis: named[axis].get(name_of(value)) or _axis(axis, value)[0] for axis, value in extra.items()}
+        found.append({axis: values[0] for axis, values in axes.items() if len(values) == 1} | own)
+    if not found:
+        raise InputError("matrix.exclude leaves no combination. Take a rule out.")
+    return found
+
+
+def name_of(value: Any) -> Any:
+    return value.get("name") if isinstance(value, dict) else str(value) if isinstance(value, list) else value
+
+
+def values_of(combination: Combination) -> dict[str, Any]:
+    tables = {axis: table for axis, table in combination.items() if isinstance(table, dict)}
+    return {axis: name_of(value) for axis, value in combination.items()} | {
+        f"{axis}.{key}": value for axis, table in tables.items() for key, value in table.items()
+    }
+
+
+def fill(text: str, look_up: Callable[[str], Fact | list[Fact]]) -> list[str]:
+    """One word, unless the whole text is a placeholder for a list. `{{name}}` gives `{name}`."""
+    if (whole := _PLACEHOLDER.fullmatch(text)) and whole[2] and isinstance(items := look_up(whole[2]), list):
+        return list(map(fact_text, items))
+
+    def value(match: re.Match[str]) -> str:
+        found = f"{{{match[1]}}}" if match[1] else look_up(match[2])
+        return ",".join(map(fact_text, found)) if isinstance(found, list) else fact_text(found)
+
+    return [_PLACEHOLDER.sub(value, text)]
+
+
+def placeholders_in(text: str) -> list[str]:
+    return [match[2] for match in _PLACEHOLDER.finditer(text) if match[2]]
+
+
+def _axis(axis: str, given: Any) -> list[Any]:
+    values = given if isinstance(given, list) else [given]
+    if axis in _RESERVED or axis.endswith("_port") or not re.fullmatch(r"[A-Za-z_][\w-]*", axis):
+        raise InputError(f"matrix.{axis} cannot be an axis. Give it another name, of letters, digits and _.")
+    if not values or not all(isinstance(name_of(v), str | int | float) and not isinstance(v, list) for v in values):
+        hint = did_you_mean(axis, ["include", "exclude"])
+        raise InputError(
+            f'matrix.{axis} must be a list of texts, numbers, or tables such as {{name = "on", args = []}}.{hint}'
+        )
+    return values
+
+
+def _tables(given: Any, name: str) -> list[Combination]:
+    if not (isinstance(given, list) and all(each and isinstance(each, dict) for each in given)):
+        raise InputError(f"matrix.{name} must be a list of tables, such as [{{tp = 1}}].")
+    return given
+
+
+def _matches(combination: Combination, rule: Combination) -> bool:
+    return all(name_of(combination[axis]) == name_of(value) for axis, value in rule.items())

@@ -1,0 +1,57 @@
+"""All that a study's file asks for, checked before anything starts."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from tokendyno.core.errors import InputError
+from tokendyno.measure.bench import checked_sources
+from tokendyno.measure.settings import Settings, parse_settings
+from tokendyno.measure.stages import given_stages
+from tokendyno.studies.file import StudyFile, read_study
+from tokendyno.studies.variants import Variant, variants_of
+from tokendyno.workload.source import Source
+
+_NO_SERVER_YET = "http://127.0.0.1:1"
+
+
+class Planned(NamedTuple):
+    variant: Variant
+    settings: Settings
+    sources: list[Source]
+
+    @property
+    def rounds(self) -> int:
+        """Starts of the server. A search repeats only its answer, so it has one."""
+        return 1 if self.settings.pacing.find_max else self.settings.repeats
+
+    @property
+    def discards_first(self) -> bool:
+        asked = self.variant.study.discard_first
+        return self.rounds > 1 if asked is None else asked
+
+    @property
+    def points(self) -> int | None:
+        """None where the levels depend on the results."""
+        stages = given_stages(self.settings, self.sources[0])
+        return None if stages is None else len(stages) * len(self.sources) * self.rounds
+
+
+def plan_study(file: Path, real: bool) -> tuple[StudyFile, list[Planned]]:
+    """Unless `real`, variables of the environment need not be set."""
+    try:
+        study, plans = read_study(file), list[Planned]()
+        for variant in variants_of(study):
+            variant.processes((lambda: 1) if real else None)
+            options = variant.options(real)
+            try:
+                settings = parse_settings(options | {"url": _NO_SERVER_YET})
+                alike = plans and (plans[-1].settings.content, plans[-1].settings.pacing) == (
+                    settings.content,
+                    settings.pacing,
+                )
+                plans.append(Planned(variant, settings, plans[-1].sources if alike else checked_sources(settings)))
+            except InputError as error:
+                raise InputError(f"[bench] {error}") from None
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+    return study, plans

@@ -1,0 +1,47 @@
+"""What `--dry-run` shows."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from tokendyno.core.results import Printable
+from tokendyno.studies.folder import check_unchanged, points_done, stored_study
+from tokendyno.studies.plan import plan_study
+
+
+class Foreseen(Struct, frozen=True):
+    name: str
+    commands: tuple[str, ...]
+    points: int | None  # None where the levels depend on the results
+    points_done: int
+
+
+class Preview(Printable, frozen=True):
+    out: str
+    configurations: list[Foreseen]
+    starts: int
+    points: int | None
+
+    def lines(self) -> Iterator[str]:
+        for each in self.configurations:
+            yield f"# {each.name}: {_counted(each.points)}" + (
+                f", {each.points_done} finished" * bool(each.points_done)
+            )
+            yield from each.commands
+        yield f"# In all: {_counted(self.points)}. Configurations: {len(self.configurations)}. Starts: {self.starts}."
+
+
+def _counted(points: int | None) -> str:
+    return f"{points} point{'s' * (points > 1)}" if points else "as many points as the results call for"
+
+
+def preview_of(file: Path) -> Preview:
+    study, plans = plan_study(file, real=False)
+    if stored := stored_study(study.out):
+        check_unchanged(study.out, stored, plans)
+    each = [
+        Foreseen(p.variant.name, p.variant.commands, p.points, points_done(study.out / p.variant.name)) for p in plans
+    ]
+    points = [planned.points or 0 for planned in plans]
+    return Preview(str(study.out), each, sum(planned.rounds for planned in plans), sum(points) if all(points) else None)

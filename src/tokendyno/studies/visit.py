@@ -1,0 +1,113 @@
+"""One start of one configuration: launch it, measure what it has left in this round, and stop it."""
+
+from typing import Any
+
+from tokendyno.analysis.stability import stability_of
+from tokendyno.core.configuration import Configuration, Failure, Start, Status
+from tokendyno.core.errors import CannotWrite, InputError, RunError
+from tokendyno.core.progress import Progress
+from tokendyno.core.progress import Status as Update
+from tokendyno.core.quantities import format_seconds
+from tokendyno.core.results import Load
+from tokendyno.formats.run_file import RUN_FILE, read_run
+from tokendyno.formats.run_folder import sweeps_of
+from tokendyno.measure.bench import measure_under
+from tokendyno.measure.point import timestamp
+from tokendyno.measure.readiness import why_unready
+from tokendyno.measure.settings import parse_settings
+from tokendyno.measure.supervision import LoadFailed, Supervision
+from tokendyno.measure.telemetry.nvml import memory_in_use
+from tokendyno.studies.deployment import Deployment, DidNotStart, Server
+from tokendyno.studies.environment import environment_of, gpus_taken, is_local
+from tokendyno.studies.folder import StudyFolder
+from tokendyno.studies.plan import Planned
+from tokendyno.studies.server_log import log_tail, weight_load_seconds
+
+
+class Visit:
+    def __init__(self, planned: Planned, record: Configuration, folder: StudyFolder, progress: Progress) -> None:
+        self._planned, self._record, self._folder, self._progress = planned, record, folder, progress
+        self._options: dict[str, Any] = {"no_proxy": True} | planned.variant.options(real=True)
+        self._path = folder.path / record.name
+        self._deployment = Deployment(
+            planned.variant, lambda process: folder.new_log(f"{record.name}.{process.name}"), planned.settings.secrets
+        )
+        self._startup_s: float | None = None
+
+    def run(self) -> bool:
+        """Whether the server failed with work left in this round, and so is to be started again."""
+        started_at, deployment = timestamp(), self._deployment
+        problem: Exception | None = None
+        self._record.status = "unfinished"
+        try:
+            self._start_and_measure()
+        except CannotWrite:
+            raise
+        except (DidNotStart, RunError, InputError) as error:
+            problem = error
+            # Its keeper may need a moment to notice.
+            dead = deployment.dead(patience_s=0 if isinstance(error, DidNotStart) else 0.3)
+        finally:
+            deployment.stop()
+            self._note_start(started_at)
+        if problem:
+            self._record.failures.append(failure := self._failure(problem, dead))
+            self._progress.say(f"{self._record.name}: {failure.status}: {failure.reason}")
+        self._note_stability()
+        return isinstance(problem, LoadFailed) and problem.more_to_do
+
+    def _start_and_measure(self) -> None:
+        deployment, record, memory_before = self._deployment, self._record, memory_in_use()
+        self._startup_s = deployment.start(
+            self._why_unready, lambda: self._folder.remember([s.trail for s in deployment.servers])
+        )
+        self._progress.say(f"{record.name} generates, {format_seconds(self._startup_s)} after its start")
+        supervision = Supervision(
+            through_repeat=None if self._planned.settings.pacing.find_max else record.rounds_done + 1,
+            ceilings={each.workload: Load(each.concurrency, each.rate) for each in record.failures if each.workload},
+            discard_first=self._planned.discards_first,
+            why_dead=lambda: dead.ended if (dead := deployment.dead()) else None,
+            launch=record.commands,
+        )
+        found: dict[str, Any] = {"metrics_url": [worker.process.url for worker in deployment.workers] or None}
+        if not {"gpu_metrics", "gpu_ids"} & self._options.keys():
+            taken = gpus_taken(memory_before) if is_local(deployment.servers) else []
+            found |= {"gpu_metrics": "nvml", "gpu_ids": taken} if taken else {"gpu_metrics": "none"}
+        facts = environment_of(deployment.servers) | self._options["facts"]
+        options = found | self._options | {"url": deployment.front.process.url, "facts": facts}
+        measure_under(supervision, options, self._path, self._progress)
+
+    def _why_unready(self, server: Server) -> str | None:
+        self._progress.update(
+            Update(label=f"{self._record.name}, starting {server.process.name}", completed=0, failed=0)
+        )
+        settings = parse_settings(self._options | {"url": server.process.url})
+        return why_unready(settings, generating=server is self._deployment.front)
+
+    def _failure(self, problem: Exception, dead: Server | None) -> Failure:
+        blamed = dead or (problem.server if isinstance(problem, DidNotStart) else self._deployment.front)
+        who = "the server" if not self._deployment.workers else blamed.process.name
+        reason = problem.cause if isinstance(problem, LoadFailed) else str(problem)
+        if dead or isinstance(problem, DidNotStart):
+            reason = f"{who} {dead.ended if dead else reason}"
+        if isinstance(problem, LoadFailed):
+            where: dict[str, Any] = {"workload": problem.workload, **problem.load._asdict()}
+            return Failure(status="failed under load", reason=reason, log_tail=log_tail(blamed.log), **where)
+        status: Status = "refused" if self._startup_s and not dead else "did not start"
+        return Failure(status=status, reason=reason, log_tail=log_tail(blamed.log))
+
+    def _note_start(self, started_at: str) -> None:
+        logs = [server.log for server in self._deployment.servers if server.log.exists()]
+        start = Start(
+            started_at=started_at,
+            startup_s=self._startup_s,
+            weight_load_s=max(filter(None, map(weight_load_seconds, logs)), default=None),
+            logs=tuple(str(log.relative_to(self._folder.path)) for log in logs),
+        )
+        self._record.starts.append(start)
+        self._folder.study.running = []
+
+    def _note_stability(self) -> None:
+        if (self._path / RUN_FILE).is_file():
+            sweeps = sweeps_of(read_run(self._path / RUN_FILE), self._path)
+            self._record.stable_up_to = [stability_of(each, self._record.failures) for each in sweeps if each.points]

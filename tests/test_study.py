@@ -1,0 +1,166 @@
+"""Whole studies, with the simulator as the launched server."""
+
+import json
+import os
+import resource
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+import tokendyno
+from support.command import run, start, strict_json, wait_until
+from support.studies import BENCH, SIM, left_running, study_file
+from tokendyno.core.progress import Progress
+from tokendyno.studies.runner import run_study
+
+SLOW = BENCH.replace("[1, 4]", "[4, 1]").replace("40x4", "40x150")
+
+
+@pytest.fixture(autouse=True)
+def no_server_is_left():
+    yield
+    left = left_running()
+    for process in left:
+        process.kill()
+    assert [process.info["cmdline"] for process in left] == []
+
+
+def study(retry_failed=False, **parts):
+    return run_study(study_file(**parts), retry_failed, Progress())
+
+
+def test_a_study_leaves_one_folder_that_every_command_reads():
+    command = [*SIM, "--max-batch", "{batch}", "--load-time", "0.3"]
+    file = study_file(command, "batch = [1, 4]", BENCH.replace("no-report = true", ""), "repeats = 2", "gpus = 2")
+    done = run("study", file)
+    assert (done.returncode, "Configurations" in done.stdout, done.stderr.count("which is discarded")) == (0, True, 4)
+    order = [line.split()[1] for line in done.stderr.splitlines() if line.startswith("Starting")]
+    assert order == ["batch=1", "batch=4"] * 2
+    shown = strict_json(run("show", "out", "--json").stdout)
+    assert [(s["setup"]["batch"], s["setup"]["max_running_requests"], len(s["points"])) for s in shown["sweeps"]] == [
+        (1, 1, 4),
+        (4, 4, 4),
+    ]
+    assert all(point["cache_flushed"] for point in shown["sweeps"][0]["points"])
+    first = shown["configurations"][0]
+    assert (first["status"], first["stable_up_to"][0]["concurrency"], shown["skipped"]) == ("ok", 4, 0)
+    assert [(each["weight_load_s"], each["startup_s"] > 0.3) for each in first["starts"]] == [(0.3, True)] * 2
+    assert "Loading weights" in Path("out", first["starts"][1]["logs"][0]).read_text()
+    (pair,) = strict_json(run("compare", "out", "--json").stdout)["pairs"]
+    assert pair["differences"]["batch"] == [1, 4]
+    assert len(tokendyno.cost("out", gpu_hour=1).rows) == 2
+    assert 'id="configurations"' in Path("out/report.html").read_text()
+
+
+def test_failures_are_results_and_the_study_goes_on():
+    faults = {
+        "start": ["--bogus"],
+        "crash": ["--crash-at=3"],
+        "hang": ["--hang-at=3"],
+        "slow": ["--load-time=60"],
+        "none": [],
+    }
+    matrix = "".join(f"[[matrix.fault]]\nname = '{name}'\nargs = {json.dumps(args)}\n" for name, args in faults.items())
+    bench = BENCH.replace("[1, 4]", "[1, 4, 8]").replace('"40x4"', '["40x4", "50x4"]') + "\ntimeout = 0.4\nwarmup = 0"
+    parts = {"command": [*SIM, "{fault.args}"], "matrix": matrix, "bench": bench, "server": "start_timeout = 6"}
+    results = study(**parts)
+    start, crash, hang, slow, none = results.configurations
+    assert [each.status for each in (start, slow, none)] == ["did not start", "did not start", "ok"]
+    assert (start.failures[0].reason, "--bogus" in start.failures[0].log_tail[-1]) == (
+        "the server exited with status 2",
+        True,
+    )
+    assert "not ready within start_timeout (/health gives HTTP 503)" in slow.failures[0].reason
+    for failed in (crash, hang):
+        assert [(each.workload, each.concurrency) for each in failed.failures] == [("40x4", 4), ("50x4", 4)]
+        assert (failed.status, [each.concurrency for each in failed.stable_up_to]) == ("failed under load", [1, 1])
+    assert ("status 1" in crash.failures[0].reason, "Out of memory" in crash.failures[0].log_tail[-1]) == (True, True)
+    assert "timed out" in hang.failures[0].reason
+    assert study(**parts).configurations == results.configurations  # nothing is started again
+
+
+def test_a_missing_program_is_a_result_too_and_can_be_tried_again():
+    with pytest.raises(tokendyno.RunError, match="No configuration gave a result") as failed:
+        study(command=["./engine", *SIM])
+    assert "./engine: No such file" in failed.value.results.configurations[0].failures[0].reason
+    assert tokendyno.load("out").configurations[0].status == "did not start"
+    Path("engine").write_text('#!/bin/sh\nexec "$@"\n')
+    Path("engine").chmod(0o755)
+    assert study(retry_failed=True, command=["./engine", *SIM]).configurations[0].status == "ok"
+
+
+def test_a_new_value_is_added_and_a_changed_setting_is_noticed():
+    first = study(matrix="tp = [1]").sweeps[0].points
+    assert [sweep.points == first for sweep in study(matrix="tp = [1, 2]").sweeps] == [True, False]
+    with pytest.raises(tokendyno.InputError, match=r"bench\.requests has changed since tp=1 was measured, from 8 to 9"):
+        study(matrix="tp = [1]", bench=BENCH.replace("= 8", "= 9"))
+    with pytest.raises(tokendyno.InputError, match="command has changed"):
+        study(matrix="tp = [1]", command=[*SIM, "--max-batch=2"])
+
+
+@pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "SIGKILL", "SIGKILL with the keeper"])
+def test_every_way_out_stops_the_server_and_its_children_and_loses_no_point(how):
+    # The child leaves the server's process group, and ignores SIGTERM.
+    stray = "import os, signal, time; os.setsid(); signal.signal(15, signal.SIG_IGN); time.sleep(99)"
+    command = ["sh", "-c", f'{sys.executable} -c "{stray}" & exec "$@"', "sh", *SIM]
+    file = study_file(command, bench=SLOW, server="stop_timeout = 0.3")
+    with start("study", file) as running:
+        wait_until(lambda: Path("out/server/run.json").exists() and tokendyno.load("out").sweeps[0].points)
+        keepers = [each for each in left_running() if "tokendyno.studies.keeper" in each.info["cmdline"]]
+        for keeper in keepers if "keeper" in how else ():
+            keeper.kill()
+        running.send_signal(getattr(signal, how.split()[0]))
+        running.communicate()
+    if "KILL" not in how:
+        assert (running.returncode, left_running()) == (130, [])
+    elif "keeper" in how:
+        assert len(left_running()) == 2
+    else:
+        wait_until(lambda: not left_running())
+    (kept,) = tokendyno.load("out").sweeps[0].points
+    points = run_study(file, False, Progress()).sweeps[0].points
+    assert ([point.completed for point in points], points[0].ttft_ms) == ([8, 8], kept.ttft_ms)
+
+
+def test_a_full_disk_stops_the_study_and_a_resume_goes_on():
+    file = study_file(bench=BENCH.replace("[1, 4]", "[1, 2, 3, 4, 5, 6, 7, 8]"))
+    full = run("study", file, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)))
+    kept = tokendyno.load("out").sweeps[0].points
+    assert (full.returncode, "Make room there" in full.stderr, 0 < len(kept) < 8, left_running()) == (1, True, True, [])
+    results = run_study(file, False, Progress())
+    assert (results.sweeps[0].points[: len(kept)], len(results.sweeps[0].points)) == (kept, 8)
+    assert results.configurations[0].status == "ok"
+
+
+def test_a_container_is_stopped_and_its_image_recorded_and_no_secret_is_stored(monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "hush-hush-1")
+    script = Path(__file__).parent / "support/fake_docker.py"
+    Path("docker").write_text(
+        f'#!/bin/sh\n[ $1 = run ] && echo "$HF_TOKEN $MY_TOKEN"\nexec {sys.executable} {script} "$@"\n'
+    )
+    Path("docker").chmod(0o755)
+    results = study(command=["./docker", "run", "sim:latest", *SIM], server='env = {HF_TOKEN = "hush-hush-2"}')
+    assert results.sweeps[0].setup.items() >= {"image": "sim:latest", "image_digest": "sha256:abc"}.items()
+    assert (os.listdir("containers"), results.sweeps[0].launch[0][:21]) == ([], "HF_TOKEN='[hidden]' .")  # noqa: PTH208
+    stored = b"".join(file.read_bytes() for file in Path("out").rglob("*.*"))
+    assert (b"[hidden] [hidden]" in stored, b"hush-hush" in stored) == (True, False)
+
+
+def test_workers_start_first_and_one_that_dies_fails_the_point_behind_a_live_router():
+    dies = [
+        "sh",
+        "-c",
+        '"$@" & while [ ! -f "$0" ]; do sleep 0.02; done; echo gone; exit 3',
+        "out/server/40x150-c4-r1.parquet",
+    ]
+    workers = "".join(
+        f"[workers.{role}]\ncommand = {json.dumps(command)}\ngpus = {gpus}\ncount = {count}\n"
+        for role, command, gpus, count in [("prefill", SIM, 2, 2), ("decode", [*dies, *SIM], 4, 1)]
+    )
+    results = study(top=workers, bench=SLOW)
+    assert results.sweeps[0].setup.items() >= {"gpus": 8, "gpus_prefill": 4, "gpus_decode": 4}.items()
+    (failure,) = results.configurations[0].failures
+    assert (failure.reason, failure.concurrency, failure.log_tail[-1]) == ("decode exited with status 3", 1, "gone")
+    assert len(results.configurations[0].starts[0].logs) == 4

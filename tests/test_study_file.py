@@ -1,0 +1,113 @@
+"""A study's file: its matrix, its placeholders, and mistakes in it."""
+
+from pathlib import Path
+
+import pytest
+
+from support.studies import BENCH, SIM, study_file
+from tokendyno import InputError
+from tokendyno.studies.plan import plan_study
+from tokendyno.studies.preview import preview_of
+from tokendyno.studies.redaction import secrets_in, shown
+from tokendyno.studies.server_log import weight_load_seconds
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def commands(file):
+    return [command for each in preview_of(file).configurations for command in each.commands]
+
+
+def test_the_matrix_takes_include_and_exclude_and_its_values_become_the_setup():
+    matrix = 'model = "org/m"\ntp = [1, 2]\nkv = ["auto", "fp8"]\n'
+    matrix += 'exclude = [{tp = 2, kv = "auto"}]\ninclude = [{tp = 8, kv = "x y"}]'
+    file = study_file(
+        ["serve", "{model}", "{port}", "-t{tp}", '{"kv": "{kv}", "a": "{{tp}}"}'], matrix, server='gpus = "{tp}"'
+    )
+    wanted = [(1, "auto"), (1, "fp8"), (2, "fp8"), (8, "x y")]
+    assert commands(file) == [f"""serve org/m {{port}} -t{tp} '{{"kv": "{kv}", "a": "{{tp}}"}}'""" for tp, kv in wanted]
+    assert plan_study(file, real=True)[1][3].settings.facts == {"model": "org/m", "tp": 8, "kv": "x y", "gpus": 8}
+    assert preview_of(file).points == 8
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_from_windows_reads_alike(encoding):
+    file = study_file()
+    plain = commands(file)
+    file.write_bytes(file.read_text().replace("\n", "\r\n").encode(encoding))
+    assert commands(file) == plain
+
+
+@pytest.mark.parametrize(
+    ("name", "configurations", "points"),
+    [("b300-sglang", 3, None), ("b200-vllm", 4, 108), ("long-context", 4, 16), ("llama-cpp", 2, 4)],
+)
+def test_the_examples_pass_a_dry_run(name, configurations, points):
+    preview = preview_of(EXAMPLES / f"{name}.toml")
+    assert (len(preview.configurations), preview.points, list(Path().iterdir())) == (configurations, points, [])
+
+
+def test_roles_have_their_own_ports_and_gpus():
+    variant = plan_study(EXAMPLES / "long-context.toml", real=False)[1][-1].variant
+    prefill, decode, router = variant.processes(iter(range(1, 99)).__next__)
+    assert (prefill.env, decode.env) == ({"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, {"CUDA_VISIBLE_DEVICES": "4,5,6,7"})
+    assert router.command[-5:] == ["--prefill", "http://127.0.0.1:1", "2", "--decode", "http://127.0.0.1:3"]
+    assert decode.command[-2:] == ["--speculative-num-draft-tokens", "4"]
+    assert variant.facts.items() >= {"mtp": "on", "gpus": 8, "gpus_prefill": 4, "gpus_decode": 4}.items()
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ({"top": "repeat = 2"}, "repeat is not a known key. Did you mean 'repeats'"),
+        ({"server": "start_timout = 5"}, "server.start_timout .* Did you mean 'start_timeout'"),
+        ({"bench": "concurency = [1]"}, "bench.concurency .* Did you mean 'concurrency'"),
+        ({"bench": "requests = [1]"}, "bench.requests is a list, and must be a whole number"),
+        ({"bench": 'insecure = "no"'}, "bench.insecure is a text, and must be true or false"),
+        ({"bench": "concurrency = [0]"}, r"\[bench\] --concurrency: '0'"),
+        ({"bench": 'url = "http://a"'}, "bench.url is not a known key"),
+        ({"bench": 'dataset = "absent"'}, "Cannot read absent"),
+        ({"command": "vllm serve"}, "server.command is a text, and must be a list"),
+        ({"command": ["vllm"]}, "has no {port}"),
+        (
+            {"command": [*SIM, "{modle}"], "matrix": 'model = ["a"]'},
+            "{modle}, which has no value.*Did you mean 'model'",
+        ),
+        ({"command": [*SIM, "{a}"], "matrix": "a = [1, 2]\ninclude = [{b = 1}]"}, "{a}, which has no value in b=1"),
+        ({"command": [*SIM, "{env.NOT_SET_ANYWHERE}"]}, "NOT_SET_ANYWHERE is not set"),
+        ({"matrix": "tp = []"}, "matrix.tp must be a list"),
+        ({"matrix": "tp = [1, 1]"}, "gives tp=1 twice"),
+        ({"matrix": 'tp = ["many"]'}, "tp must be a number"),
+        ({"matrix": "tp = [1]\nexclude = [{pt = 1}]"}, "names pt, which is no axis"),
+        ({"matrix": "tp = [1]\nexclude = [{tp = 2}]"}, "matches no combination"),
+        ({"matrix": "tp = [1"}, "not valid TOML"),
+    ],
+)
+def test_a_mistake_is_reported_with_its_key(parts, message):
+    with pytest.raises(InputError, match=f"^study.toml: .*{message}"):
+        plan_study(study_file(**{"bench": BENCH} | parts), real=True)
+
+
+def test_secrets_are_taken_out_of_commands_and_settings_stay():
+    command = [
+        *("serve", "--api-key", "key-one", "key-two", "--max-num-batched-tokens", "8192", "--hf-token=key-three"),
+        *("-e", "HF_TOKEN=key-four", '{"api_key": "key-five"}', "redis://me:key-six@host", "x --api-key key-seven -y"),
+    ]
+    env = {"VLLM_API_KEY": "key-eight", "TOKENIZERS_PARALLELISM": "false"}
+    assert len({secret for secret in secrets_in(command, env) if secret.startswith("key-")}) == 8
+    assert "key-" not in shown(command, env).replace("--api-key", "")
+    assert all(kept in shown(command, env) for kept in ("--max-num-batched-tokens 8192", "PARALLELISM=false"))
+
+
+@pytest.mark.parametrize(
+    ("lines", "seconds"),
+    [
+        (["[ 1.0] INFO Loading weights took 12.50 seconds", "[ 2.0] INFO Loading weights took 13.25 seconds"], 13.25),
+        (["[ 1.0] Load weight begin.", "[ 9.0] [TP0] Load weight end. elapsed=7.30 s, type=X"], 7.3),
+        (["[ 1.0] Load weight begin.", "[ 9.5] Load weight end. type=X"], 8.5),
+        (["[ 1.0] ready"], None),
+    ],
+)
+def test_the_weight_load_time_comes_from_the_log(lines, seconds):
+    Path("log").write_text("\n".join(lines))
+    assert weight_load_seconds(Path("log")) == seconds
