@@ -1,4 +1,4 @@
-"""CoCloud AI's B300 study and Vultr's B200 cookbook, recomputed from their data. docs/studies.md has the commands."""
+"""CoCloud AI's B300 study and Vultr's B200 cookbook, recomputed from their data. docs/published.md has the commands."""
 
 from functools import cache
 from pathlib import Path

@@ -33,7 +33,7 @@ def validity_findings(sweep: Sweep) -> Iterator[Finding]:
         if point.incomplete_reason:
             message = (
                 f"{where} the point is incomplete: {point.incomplete_reason}. It is left out of peaks and verdicts. "
-                "--resume measures it again."
+                f"{'study --retry-failed' if sweep.launch else '--resume'} measures it again."
             )
             yield point.load.finding(Code.INCOMPLETE, message)
     yield from _unlike_repeats(sweep)

@@ -166,7 +166,7 @@ def _notes_on(run: Run, sweep: StoredSweep) -> Iterator[str]:
     if limit := run.settings.get("max_tokens_total"):
         yield f"The run used {run.tokens_spent:,} of the {limit:,} tokens that --max-tokens-total allows."
     if not run.finished:
-        yield "The run has not finished. --resume continues it."
+        yield f"The run has not finished. {'Running its study again' if run.launch else '--resume'} continues it."
 
 
 def stored_latencies(point: Point) -> Latencies:
