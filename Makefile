@@ -11,7 +11,7 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/real
 
-# Chromium and llama.cpp run apart, so that they cannot take the cores from tests that time real sockets.
+# Chromium, LoadGen and llama.cpp run apart, so that they cannot take the cores from tests that time real sockets.
 test-real: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile tests/real
 
@@ -25,6 +25,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/traffic.py
 	$(BIN)/python benchmarks/search.py
+	$(BIN)/python benchmarks/loadgen.py
 	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/reports.py
 

@@ -69,3 +69,12 @@ def print_spread(title: str, rounds: list[dict[str, float]]) -> None:
     for name in rounds[0]:
         values = [figures[name] for figures in rounds]
         print(name.ljust(44), *(f"{value:9.3f}" for value in (median(values), min(values), max(values))))
+
+
+def start_up_seconds(command: list[str]) -> float:
+    def once() -> float:
+        started = time.perf_counter()
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return time.perf_counter() - started
+
+    return median(once() for _ in range(9))

@@ -5,14 +5,11 @@ python benchmarks/overhead.py [--streams 256] [--rounds 3] [--tokenizer none]
 
 import argparse
 import json
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from statistics import median
 
-from harness import TOKENDYNO, Run, compiled, metronome, print_spread, run_client
+from harness import TOKENDYNO, Run, compiled, metronome, print_spread, run_client, start_up_seconds
 
 from tokendyno.writing.chart_library import chart_library
 
@@ -51,15 +48,6 @@ def one_round(folder: Path, port: int, streams: int, tokenizer: str, floor_first
         "peak memory, MB": ours.peak_mb,
         "points marked client_bound": point["client_bound"],
     }
-
-
-def start_up_seconds(command: list[str]) -> float:
-    def once() -> float:
-        started = time.perf_counter()
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        return time.perf_counter() - started
-
-    return median(once() for _ in range(9))
 
 
 def main() -> None:

@@ -6,8 +6,11 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import typer
+
 from support.command import COMMAND, run, strict_json
 from support.mock_server import answer, http_reply
+from tokendyno.cli import app
 
 SMALL = ["--profile=40x4", "--concurrency=1,2", "--tokenizer=none"]
 POINT_KEYS = """concurrency rate completed failed duration_s input_tokens_total output_tokens_total output_tps
@@ -95,10 +98,11 @@ def test_help_loads_nothing_heavy():
 
 def test_the_docs_name_every_flag():
     manual = "".join(page.read_text() for page in (Path(__file__).parents[1] / "docs").glob("*.md"))
+    commands = typer.main.get_command(app).commands
+    every = [*commands.values(), *commands["mlperf"].commands.values()]
     flags = {
-        flag
-        for name in ("bench", "show", "compare", "cost", "report", "export", "sim", "demo", "vllm-bench", "study")
-        for flag in re.findall(r"--[a-z-]+", run(name, "-h").stdout)
+        flag for command in every for each in command.params if not getattr(each, "hidden", 0) for flag in each.opts
     }
+    flags = {flag for flag in flags if flag[:2] == "--"} | set(re.findall(r"--[a-z-]+", run("vllm-bench", "-h").stdout))
     assert len(flags) > 30
     assert {flag for flag in flags if f"`{flag}" not in manual} == set()

@@ -49,7 +49,7 @@ def test_a_study_leaves_one_folder_that_every_command_reads():
     assert [(each["weight_load_s"], each["startup_s"] > 0.3) for each in first["starts"]] == [(0.3, True)] * 2
     assert "Loading weights" in Path("out", first["starts"][1]["logs"][0]).read_text()
     (pair,) = strict_json(run("compare", "out", "--json").stdout)["pairs"]
-    assert pair["differences"]["batch"] == [1, 4]
+    assert (pair["differences"]["batch"], "confounded" in str(pair["findings"])) == ([1, 4], False)
     assert len(tokendyno.cost("out", gpu_hour=1).rows) == 2
     assert 'id="configurations"' in Path("out/report.html").read_text()
 
@@ -79,6 +79,22 @@ def test_failures_are_results_and_the_study_goes_on():
     assert ("status 1" in crash.failures[0].reason, "Out of memory" in crash.failures[0].log_tail[-1]) == (True, True)
     assert "timed out" in hang.failures[0].reason
     assert study(**parts).configurations == results.configurations  # nothing is started again
+
+
+def test_a_search_goes_on_below_a_crash_and_a_profile_that_is_too_long_is_left_out():
+    bench = (
+        'profile = ["1k1k", "40x40"]\nfind-max = "concurrency"\nconcurrency = 4\nslo = "p50:ttft<9s"\nno-report = true'
+    )
+    results = study(command=[*SIM, "--crash-at=3", "--context=99"], bench=bench)
+    found = results.sweeps[1].max_load
+    assert (found.holds_at, found.misses_at, found.binding) == (2, 3, ("server lost",))
+    assert "needs 2,048 tokens of context" in results.configurations[0].failures[0].reason
+
+
+def test_a_start_that_fails_in_one_round_is_made_up_in_the_next():
+    flaky = ["sh", "-c", 'echo >> starts; [ $(wc -l < starts) -ne 2 ] && exec "$@"', "sh", *SIM]
+    results = study(command=flaky, top="repeats = 3\ndiscard_first = false")
+    assert (results.configurations[0].status, len(results.sweeps[0].points)) == ("started only at times", 6)
 
 
 def test_a_missing_program_is_a_result_too_and_can_be_tried_again():

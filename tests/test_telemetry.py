@@ -143,9 +143,9 @@ def test_this_machines_gpu_is_recorded_only_if_the_server_runs_on_it(serve, with
 
 
 @linux_only
-@pytest.mark.parametrize(("launcher", "facts"), [("sh", {"gpu", "driver", "cpu"}), ("./ssh", set())])
+@pytest.mark.parametrize(("launcher", "facts"), [("engine", {"gpu", "driver", "cpu"}), ("ssh", set())])
 def test_a_study_records_the_gpus_that_its_server_took_unless_it_runs_elsewhere(with_nvml, launcher, facts):
-    Path("ssh").symlink_to("/bin/sh")
-    study_file([launcher, "-c", 'echo $$ > on-gpu; exec "$@"', "sh", *SIM], bench=BENCH)
+    named = f"open('/proc/self/comm', 'w').write('{launcher}'); from tokendyno.cli import main; main()"
+    study_file(["sh", "-c", 'echo $$ > on-gpu; exec "$@"', "sh", sys.executable, "-c", named, *SIM[3:]], bench=BENCH)
     setup = json.loads(run("study", "study.toml", "--json", env=with_nvml).stdout)["sweeps"][0]["setup"]
     assert (setup.keys() & {"gpu", "driver", "cpu"}, setup["gpus"]) == (facts, 1 if facts else None)

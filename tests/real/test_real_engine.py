@@ -123,3 +123,11 @@ def test_the_example_study_starts_measures_and_stops_it():
         assert sweep["setup"]["max_running_requests"] == sweep["points"][1]["server"]["running_max"] == slots
         assert all(point["cache_flushed"] for point in sweep["points"])
     assert left_running() == []
+
+
+def test_loadgen_gives_a_verdict_on_it(llama):
+    flags = "--scenario offline --profile 40x4 --duration 1s --requests 4 --concurrency 2 --no-report --json"
+    results = strict_json(run("mlperf", "run", llama, *flags.split()).stdout)
+    (outcome,) = results["loadgen"]
+    assert outcome["valid"]
+    assert outcome["tokens_per_s"] == pytest.approx(results["sweeps"][0]["points"][-1]["output_tps"], rel=0.05)

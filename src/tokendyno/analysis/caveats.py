@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from tokendyno.analysis.curve import MARGIN
 from tokendyno.analysis.pairing import Differences
+from tokendyno.analysis.quality import quality_changes
 from tokendyno.core.comparison import LevelChange, Verdict
 from tokendyno.core.findings import Code, Finding
 from tokendyno.core.results import Sweep
@@ -37,12 +38,20 @@ def caveats(
     a: Sweep, b: Sweep, differing: Differences, points: Sequence[LevelChange], vary: Sequence[str]
 ) -> Iterator[Finding]:
     others = [key for key in differing.settings if key not in vary]
+    if a.launch and b.launch:  # in a study, gpus or a request limit may only restate the axis
+        others = [
+            key for key in others if all(differing.settings[key] != differing.settings.get(axis) for axis in vary)
+        ]
+        others = list({differing.settings[key]: key for key in others}.values())
     if others and (vary or len(others) > 1):
         intended = f"More than {' and '.join(vary)}" if vary else "More than one setting"
         named = ", ".join(others[:8]) + (f" and {len(others) - 8} more" if len(others) > 8 else "")
         message = f"{intended} changed: {named}. Any of them may be the cause; measure again with only one changed."
         yield Finding(code=Code.CONFOUNDED, message=message)
     yield from _one_level_only(points)
+    if any(point.quality for point in a.points + b.points) and not any(quality_changes(a, b)):
+        message = "The quality of the answers is not compared, since the sides did not score the same rows."
+        yield Finding(code=Code.NOT_COMPARABLE, message=message)
     if any(point.verdict == Verdict.NOISE_UNKNOWN for point in points):
         message = "A side has single runs, so the noise is unknown, and there is no verdict. Measure with --repeats 3."
         yield Finding(code=Code.NOISE_UNKNOWN, message=message)

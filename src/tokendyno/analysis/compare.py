@@ -8,6 +8,7 @@ from tokendyno.analysis.decisions import choices, regressions
 from tokendyno.analysis.frontier import per_gpu_at
 from tokendyno.analysis.levels import points_by_load
 from tokendyno.analysis.pairing import differences, pair_up, pool_runs
+from tokendyno.analysis.quality import quality_changes
 from tokendyno.analysis.selection import conditions_of
 from tokendyno.analysis.significance import change, percent_change
 from tokendyno.analysis.sweeps import common_source
@@ -92,6 +93,7 @@ def _pair(a: Sweep, b: Sweep, vary: Sequence[str], user_speeds: Sequence[float])
         at_user_tps=tuple(_at_user_speed(a, b, speed) for speed in user_speeds),
         findings=tuple(caveats(a, b, differing, points, vary)),
         notes=tuple(dict.fromkeys(a.notes + b.notes)),
+        quality=tuple(quality_changes(a, b)),
         max_loads=(a.max_load, b.max_load),
     )
 

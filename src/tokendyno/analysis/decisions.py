@@ -33,6 +33,7 @@ def _choose(pairs: Sequence[Pair], vary: Sequence[str]) -> tuple[str | None, str
     codes = {found.code for pair in pairs for found in pair.findings}
     doubts = ["per GPU"] if any(_is_per_gpu(pair) for pair in pairs) else []
     doubts += [doubt for code, doubt in _DOUBTS.items() if code in codes]
+    doubts += ["but B's answers miss 99% of A's quality"] * any(not q.meets_99 for pair in pairs for q in pair.quality)
     reason = f"B's peak is {span}" + (f" ({', '.join(doubts)})" if doubts else "")
     return better, f"{setting}: {reason}" if setting else reason
 
@@ -66,6 +67,7 @@ def regressions(
         found = [text for point in pair.points for text in _level_regressions(point, limit_pct)]
         if _fell(pair.peak_change_pct, pair.peak_verdict, limit_pct):
             found.append(f"the peak is {pair.peak_change_pct:+.1f}%")
+        found += [f"{each.score} goes from {each.a:.4g} to {each.b:.4g}" for each in pair.quality if not each.meets_99]
         if all(point.change_pct is None for point in pair.points) and pair.peak_change_pct is None:
             found.append("no throughput could be compared")
         yield from (f"{model_name(pair.model)}, {pair.workload.name}: {text}" for text in found)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tokendyno.analysis.levels import points_by_load
-from tokendyno.core.results import MaxLoad, Point
+from tokendyno.core.results import LOST_SERVER, MaxLoad, Point
 from tokendyno.core.samples import FROM_ARRIVAL
 from tokendyno.core.slo import Limit, Slo
 
@@ -30,7 +30,7 @@ class Tried(NamedTuple):
 
     @property
     def worst(self) -> Point:
-        return min(self.runs, key=lambda run: bool(run.slo_met))
+        return min(self.runs, key=lambda run: bool(run.trusted and run.slo_met))
 
 
 class Bracket(NamedTuple):
@@ -38,9 +38,14 @@ class Bracket(NamedTuple):
     above: list[Tried]  # the first misses
 
 
+def _lost(point: Point) -> bool:
+    return point.incomplete_reason == LOST_SERVER
+
+
 def _bracket(points: Sequence[Point], by: str) -> Bracket:
-    complete = [point for point in points if not point.cut_short and getattr(point, by)]
-    tried = sorted(Tried(getattr(load, by), runs) for load, runs in points_by_load(complete).items())
+    complete = [point for point in points if getattr(point, by) and (not point.cut_short or _lost(point))]
+    lost = {point.load: [point] for point in complete if _lost(point)}  # even where another run held
+    tried = sorted(Tried(getattr(load, by), runs) for load, runs in (points_by_load(complete) | lost).items())
     edge = next((index for index, each in enumerate(tried) if not each.holds), len(tried))
     return Bracket(tried[:edge], tried[edge:])
 
@@ -60,7 +65,7 @@ def max_load(points: Sequence[Point], by: str, slo: Slo) -> MaxLoad:
 
 def _binding(point: Point, slo: Slo) -> tuple[str, ...]:
     if not point.trusted:
-        return ("client",)
+        return ("server lost" if _lost(point) else "client",)
     pressures = {str(limit): _pressure(point, limit, slo) or 0 for limit in slo.limits}
     failing = 1 - point.failed_share < slo.attainment
     # A failed request misses every limit, which does not make those limits the cause.
@@ -166,7 +171,9 @@ def _upwards(below: Sequence[Tried], by: str, slo: Slo) -> float:
 
 def _downwards(above: Sequence[Tried], by: str, slo: Slo) -> float:
     high, point = above[0].load, above[0].worst
-    if capacity := _capacity(above[:1], by):
+    if _lost(point) or not point.completed:  # its latencies say nothing
+        guess = high / 2
+    elif capacity := _capacity(above[:1], by):
         guess = capacity / min(_BLIND_JUMP, _pressure_in_batch(point, slo) ** 0.5) / _STEP**2
     else:
         guess = high / min(_BLIND_JUMP, _highest_pressure(point, slo) ** 0.8 * _STEP**2)
@@ -186,6 +193,8 @@ def _between(below: Sequence[Tried], above: Sequence[Tried], by: str, slo: Slo, 
         return middle
     if len(above[0].runs) > 1 and any(run.slo_met for run in above[0].runs):
         return high / _STEP  # it held once, so the edge is there
+    if _lost(above[0].worst):
+        return middle
     guess = _edge(below, above, by, slo) or (high if above[0].worst.queue_growth_rps else middle)
     if capacity := _capacity(above, by):
         guess = min(guess, capacity if capacity > low else middle)

@@ -102,5 +102,7 @@ def split_in_two(results: Results, vary: Sequence[str]) -> list[Results]:
     ]
     if len(values) != 2:
         found = ", ".join(map(fact_text, values)) or "none"
-        raise InputError(f"{key} must have two values to split the results, and has: {found}. Choose with --where.")
+        absent = "; ".join(f"{each.name} {each.status}" for each in results.configurations if not each.stable_up_to)
+        fix = f"These have no results: {absent}." if absent and len(values) < 2 else "Choose with --where."
+        raise InputError(f"{key} must have two values to split the results, and has: {found}. {fix}")
     return [replace(results, sweeps=tuple(s for s in results.sweeps if conditions_of(s).get(key) == v)) for v in values]

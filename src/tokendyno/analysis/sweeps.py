@@ -32,7 +32,9 @@ def analyse(sweep: Sweep) -> Sweep:
     overloaded = {point.load for point in sweep.points if point.queue_growth_rps}  # a higher rate would gain nothing
     probes = overloaded | {point.load for point in sweep.points if point.ended_early}  # of a search: no place to run
     shape = [f for f in curve_findings(levels) if f.code != Code.PEAK_AT_EDGE or Load.of(f) not in overloaded]
-    if by:  # a search crowds its levels at one edge, and cuts some short, so their throughput is no curve
+    if (
+        by or "scenario" in sweep.settings
+    ):  # a search crowds its levels at one edge, and cuts some short, so their throughput is no curve
         failing = {level.load for level in levels if level.failed_share > FAILURE_LIMIT}
         shape = [finding for finding in shape if finding.code == Code.COLLAPSE and Load.of(finding) in failing]
     return replace(

@@ -43,6 +43,7 @@ def validity_findings(sweep: Sweep) -> Iterator[Finding]:
         (Code.LENGTH_MISMATCH, _output_mismatch),
         (Code.CACHE_HITS, _cache_hits),
         (Code.OVERLOAD, _overload),
+        (Code.LOW_ACCURACY, _low_accuracy),
         (Code.RATE_LIMITED, _rate_limited),
         (Code.FEW_SAMPLES, _few_samples),
         (Code.LONG_DRAIN, _long_drain),
@@ -101,6 +102,19 @@ def _overload(point: Point, _: Sweep) -> str | None:
     return (
         f"requests left {(point.lag_ms.mean or 0) / 1000:.1f} s late on average, so the rate was not held, and the "
         "latencies leave that wait out. Lower the rate."
+    )
+
+
+def _low_accuracy(point: Point, _: Sweep) -> str | None:
+    if not (quality := point.quality) or not quality.missed:
+        return None
+    figures = quality.scores | {"tokens_per_sample": quality.tokens_per_sample or 0}
+    missed = " and ".join(
+        f"{name} is {figures[name]:.4g}, against {quality.reference[name]:.4g}" for name in quality.missed
+    )
+    return (
+        f"{missed}. A score must reach {100 * (quality.target or 0):g}% of its reference, and the length stay within "
+        "10%. Do not quote the speed without this."
     )
 
 
@@ -190,7 +204,7 @@ def _short_arrivals(point: Point, _: Sweep) -> str | None:
 
 
 def _few_samples(point: Point, sweep: Sweep) -> str | None:
-    if not sweep.slo or (point.ended_early and not point.slo_met):
+    if not sweep.slo or point.loadgen or (point.ended_early and not point.slo_met):
         return None
     share, needed = sweep.slo.tail_share, sweep.slo.fewest_requests
     if (point.completed or 0) >= needed:

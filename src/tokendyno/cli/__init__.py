@@ -13,6 +13,7 @@ from tokendyno.cli.compare import compare
 from tokendyno.cli.cost import cost
 from tokendyno.cli.demo import demo
 from tokendyno.cli.export import export
+from tokendyno.cli.mlperf import mlperf
 from tokendyno.cli.report import report
 from tokendyno.cli.show import show
 from tokendyno.cli.sim import sim
@@ -30,6 +31,7 @@ app = typer.Typer(
 app.command(context_settings={"allow_extra_args": True})(bench)
 for command in (study, show, compare, cost, report, export, demo, sim):
     app.command()(command)
+app.add_typer(mlperf, name="mlperf")
 # It parses its flags as vLLM does: with prefixes, underscores and lists.
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)(
     vllm_bench

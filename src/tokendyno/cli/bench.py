@@ -71,6 +71,9 @@ def bench(
     balance: Annotated[
         str | None, option("KIND", "Over several URLs: round-robin (the default) or least-busy.")
     ] = None,
+    score: options.Score = None,
+    reference: options.Reference = None,
+    accuracy_target: options.AccuracyTarget = None,
     flush_cache: Annotated[
         bool, typer.Option("--flush-cache", help="Empty the prefix cache before each point.")
     ] = False,

@@ -37,6 +37,9 @@ Utilization = Annotated[
     str, option("SHARE", "The share of the time under load: 0.8 or 80%. Default: 1.", "--utilization")
 ]
 Vary = Annotated[list[str] | None, option("KEY,..", "The setting that was meant to change, such as driver.", "--vary")]
+Score = Annotated[list[str] | None, option("KIND,..", "Score the answers: exact_match, rouge or wer.", "--score")]
+Reference = Annotated[str | None, option("NAME=N,..|RUN", "Scores to reach, or an earlier run.", "--reference")]
+AccuracyTarget = Annotated[str | None, option("SHARE", "Of the reference. Default: 99%.", "--accuracy-target")]
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown, as for a pull request.")]
 
 

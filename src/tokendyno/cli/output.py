@@ -42,6 +42,10 @@ def present_run(run: Callable[[], Results], as_json: bool, detail: bool = True) 
             if not error.results:
                 raise
             results, problem = error.results, error
+    if not problem and any(
+        point.quality and point.quality.missed for sweep in results.sweeps for point in sweep.points
+    ):
+        problem = RunError(f"The answers fall short of --reference. The run is saved in {results.folder}.")
     if as_json:
         print_json(results.to_dict(), str(problem) if problem else None)
     else:

@@ -3,8 +3,10 @@ from typing import Annotated
 
 import tokendyno
 from tokendyno.cli import options
+from tokendyno.cli.mlperf import report_on_summaries
 from tokendyno.cli.options import option
 from tokendyno.cli.output import print_json, reporting_errors, warn_of_damage
+from tokendyno.core.errors import InputError
 from tokendyno.report.text import printable
 
 
@@ -33,19 +35,24 @@ def report(
     if out.lower().endswith(".html"):
         prepare_chart_library()
     with reporting_errors(as_json, "files"):
-        results = options.load(paths, facts, facts_file, name_pattern, where, slo, attainment)
-        before = options.load([baseline], facts, facts_file, name_pattern, where) if baseline else None
-        files = tokendyno.write_report(
-            results,
-            out,
-            baseline=before,
-            vary=vary or (),
-            gpu_hour=gpu_hour,
-            utilization=utilization,
-            title=title,
-            figures=figures,
-        )
-    warn_of_damage(results)
+        try:
+            results = options.load(paths, facts, facts_file, name_pattern, where, slo, attainment)
+        except InputError:
+            if not (files := report_on_summaries(paths, out, title)):
+                raise
+        else:
+            before = options.load([baseline], facts, facts_file, name_pattern, where) if baseline else None
+            files = tokendyno.write_report(
+                results,
+                out,
+                baseline=before,
+                vary=vary or (),
+                gpu_hour=gpu_hour,
+                utilization=utilization,
+                title=title,
+                figures=figures,
+            )
+            warn_of_damage(results)
     if as_json:
         print_json({"files": list(map(str, files))})
     else:

@@ -47,6 +47,18 @@ class AtUserSpeed(Struct, frozen=True):
     reason: str | None  # why a side has no figure
 
 
+class QualityChange(Struct, frozen=True):
+    """For tokens_per_sample, both verdicts say whether B is within 10% of A."""
+
+    score: str
+    a: float
+    b: float
+    share_pct: float | None  # B, of A
+    meets_99: bool
+    meets_99_9: bool
+    standard_errors: tuple[float | None, float | None] = (None, None)
+
+
 class Pair(Struct, frozen=True, kw_only=True):
     model: Fact
     workload: Workload
@@ -66,6 +78,7 @@ class Pair(Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
     max_loads: tuple[MaxLoad | None, MaxLoad | None] = (None, None)  # of two searches
+    quality: tuple[QualityChange, ...] = ()
 
 
 class Unmatched(Struct, frozen=True):

@@ -6,7 +6,9 @@ from msgspec import Struct
 
 from tokendyno.core.setup import Setup
 
-Status = Literal["not run", "unfinished", "ok", "did not start", "refused", "failed under load"]
+Status = Literal[
+    "not run", "unfinished", "ok", "did not start", "started only at times", "refused", "failed under load"
+]
 
 
 class Start(Struct, frozen=True, kw_only=True):
@@ -42,4 +44,5 @@ class Configuration(Struct, kw_only=True):
     rounds_done: int = 0
     starts: list[Start] = []
     failures: list[Failure] = []
+    failures_retried: list[Failure] = []  # before --retry-failed, or a longer time-out
     stable_up_to: list[Stability] = []

@@ -23,6 +23,7 @@ class Code(StrEnum):
     KV_FULL = "kv_full"
     REQUEST_LIMIT = "request_limit"
     PREFILL_QUEUE = "prefill_queue"
+    LOW_ACCURACY = "low_accuracy"
     THROTTLED = "throttled"
     CLIENT_BOUND = "client_bound"
     # Of a comparison:

@@ -18,6 +18,7 @@ from tokendyno.core.slo import Slo
 
 Origin = Literal["measured", "imported", "simulated", "predicted"]
 OWN_TOOL = "tokendyno"
+LOST_SERVER = "the server stopped answering"  # stored as an `incomplete_reason`
 SEVERAL_AN_EVENT = 1.05  # tokens; a few characters of two tokens give a little over one
 
 
@@ -131,6 +132,41 @@ class GpuLoad(Struct, frozen=True, kw_only=True):
     throttle_reasons: tuple[str, ...]
 
 
+class Quality(Struct, frozen=True, kw_only=True):
+    """How good a point's answers were. Scores run from 0 to 100, and a failed request scores as an empty answer."""
+
+    samples: int
+    scores: dict[str, float]
+    standard_errors: dict[str, float]  # where a score is a mean over the samples
+    tokens_per_sample: float | None
+    reference: dict[str, float] = {}
+    target: float | None = None  # the share of each reference score that must be reached
+    missed: tuple[str, ...] = ()
+
+
+class LoadgenVerdict(Struct, frozen=True, kw_only=True):
+    """Of a point that MLPerf's LoadGen drove. It is never an official result."""
+
+    scenario: str
+    valid: bool  # LoadGen says VALID, it logged no error, and no request failed
+    reasons: tuple[str, ...]  # why not
+    tokens_per_s: float | None
+    samples_per_s: float | None
+    p99_ttft_ms: float | None
+    p99_tpot_ms: float | None
+    p90_e2e_ms: float | None
+    labels: tuple[str, ...]  # how the run differs from an official one
+    logs: str  # their folder, inside the run folder
+
+
+class LoadgenOutcome(LoadgenVerdict, frozen=True, kw_only=True):
+    """Of one scenario: its best valid run, or else its last."""
+
+    rate: float | None
+    invalid_at: float | None  # the next rate that was tried
+    ratio_pct: float | None  # of Offline, where both are valid
+
+
 class LimitCheck(Struct, frozen=True):
     limit: str
     met: bool | None  # None where the file lacks the figure
@@ -217,6 +253,8 @@ class Point(AtLoad, frozen=True, kw_only=True):
     parts: tuple[Part, ...] = ()
     gpu: GpuLoad | None = None
     cache_flushed: bool = False
+    quality: Quality | None = None
+    loadgen: LoadgenVerdict | None = None
 
     @property
     def throughput(self) -> float | None:
@@ -432,6 +470,7 @@ class Results(Printable, frozen=True):
     skipped: int = 0  # files that are not results
     damaged: tuple[Unread, ...] = ()
     configurations: tuple[Configuration, ...] = ()  # of studies
+    loadgen: tuple[LoadgenOutcome, ...] = ()  # of `mlperf run`
 
     def to_arrow(self) -> Any:
         """A `pyarrow.Table` with a row for each point."""

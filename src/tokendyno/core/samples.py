@@ -19,6 +19,7 @@ class Tags(Struct, frozen=True, kw_only=True, gc=False):
     conversation: int | None = None
     turn: int | None = None  # from 1
     audio_s: float | None = None
+    reference: str | None = None  # the right answer, where answers are scored
     asked_input_tokens: int | None = None  # these two only where the length is meant to be exact
     asked_output_tokens: int | None = None
 

@@ -1,8 +1,7 @@
-"""Finds result files, and reads each with the reader that its content calls for."""
+"""Reads a result file with the reader that its content calls for."""
 
 import codecs
 import json
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,8 +13,7 @@ from tokendyno.core.errors import InputError
 from tokendyno.formats import own_csv, run_folder, table
 from tokendyno.formats.piece import Damaged, Piece
 from tokendyno.formats.readers import aiperf, guidellm, inference_perf, inferencex, sglang, vllm
-from tokendyno.formats.run_file import FORMAT, REPORT_FILE, RUN_FILE
-from tokendyno.formats.study_file import LOGS, STUDY_FILE
+from tokendyno.formats.run_file import FORMAT
 
 LARGEST_FILE = 512 << 20
 _HEAD_SIZE = 64 << 10
@@ -26,22 +24,6 @@ _RESULT_WORDS = re.compile(
     r'|guidellm_version|load_summary|tput_per_gpu)"'
 )
 _SPACE = re.compile(r"\s*")
-
-
-def files_in(folder: Path) -> Iterator[Path]:
-    """Hidden entries are passed over. A run folder gives only its run.json: the rest belongs to that."""
-    seen = set()
-    for root, folders, names in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(root)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        if STUDY_FILE in names and LOGS in folders:
-            folders.remove(LOGS)
-        if RUN_FILE in names or STUDY_FILE in names:
-            names = [name for name in names if not name.endswith((".parquet", REPORT_FILE))]
-        yield from (Path(root, name) for name in sorted(names) if not name.startswith("."))
 
 
 def read_file(file: Path) -> list[Piece]:

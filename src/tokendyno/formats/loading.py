@@ -1,12 +1,13 @@
 """From paths to analysed sweeps, whatever tool wrote them."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from tokendyno.analysis.loadgen import loadgen_outcomes
 from tokendyno.analysis.objectives import judge
 from tokendyno.analysis.selection import select
 from tokendyno.analysis.sweeps import analyse
@@ -16,12 +17,13 @@ from tokendyno.core.quantities import parse_profile
 from tokendyno.core.results import OWN_TOOL, Results, Sweep, Unread
 from tokendyno.core.setup import Facts, Setup, fact_text, is_volatile, number_fact
 from tokendyno.core.slo import Slo
-from tokendyno.formats.files import files_in, read_file
+from tokendyno.formats.files import read_file
 from tokendyno.formats.grouping import join
 from tokendyno.formats.path_facts import PathFacts
 from tokendyno.formats.piece import Damaged, Piece
 from tokendyno.formats.request_finder import RequestFinder
 from tokendyno.formats.study_file import STUDY_FILE, Study, read_study_file
+from tokendyno.formats.walking import each_file_once
 
 _KNOWN = (
     "tokendyno, vLLM, SGLang, AIPerf, GuideLLM, inference-perf or InferenceX, or a CSV with a concurrency and a figure"
@@ -35,7 +37,7 @@ def load_results(paths: Sequence[Path], slo: Slo | None, facts: Setup, path_fact
     pieces: list[Piece] = []
     skipped, damaged, named = 0, [], set(paths)
     configurations: list[Configuration] = []
-    for file in _files(paths):
+    for file in each_file_once(paths):
         try:
             if study := _study_in(file):
                 configurations += study.configurations
@@ -57,7 +59,7 @@ def load_results(paths: Sequence[Path], slo: Slo | None, facts: Setup, path_fact
         raise InputError(_why_nothing(paths, damaged))
     path_facts.check_used(example=pieces[0].sweep.source or "")
     sweeps = tuple(map(analyse, select(list(join(pieces)), where)))
-    return Results(sweeps, skipped=skipped, damaged=tuple(damaged), configurations=tuple(configurations))
+    return Results(sweeps, None, skipped, tuple(damaged), tuple(configurations), tuple(loadgen_outcomes(sweeps)))
 
 
 def _study_in(file: Path) -> Study | None:
@@ -65,18 +67,6 @@ def _study_in(file: Path) -> Study | None:
         return read_study_file(file) if file.name == STUDY_FILE else None
     except InputError as error:
         raise Damaged(str(error).removeprefix(f"{file} ")) from None
-
-
-def _files(paths: Sequence[Path]) -> Iterator[Path]:
-    """Each once, however many of the paths lead to it."""
-    seen = set()
-    for path in paths:
-        if not os.path.exists(path):  # noqa: PTH110  # Path.exists raises for a name that is too long
-            raise InputError(f"{path} does not exist. Give a result file, a run folder, or a folder that holds some.")
-        for file in files_in(path) if path.is_dir() else [path]:
-            if (real := os.path.realpath(file)) not in seen:
-                seen.add(real)
-                yield file
 
 
 def _repeats_its_source(piece: Piece, paths: Sequence[Path]) -> bool:

@@ -37,8 +37,8 @@ def encode_csv(sweeps: Sequence[Sweep]) -> bytes:
     details = (_details(sweep, point) for sweep in sweeps for point in sweep.points)
     output = io.StringIO()
     writer = csv.writer(output)
-    writer.writerow([*map(_cell, names), DETAILS])
-    writer.writerows([*(_cell(row[name]) for name in names), rest] for row, rest in zip(rows, details, strict=True))
+    writer.writerow([*map(csv_cell, names), DETAILS])
+    writer.writerows([*(csv_cell(row[name]) for name in names), rest] for row, rest in zip(rows, details, strict=True))
     return output.getvalue().encode(errors="replace")
 
 
@@ -97,7 +97,7 @@ def _as_read(key: str, value: Fact) -> Fact:
     return value if value is None or key in NUMBERS else typed_fact(key, fact_text(value).strip())
 
 
-def _cell(value: Fact) -> str:
+def csv_cell(value: Fact) -> str:
     """A spreadsheet would run text that starts like a formula."""
     if isinstance(value, str):
         return "'" + value.lstrip() if value.lstrip().startswith(FORMULA_STARTS) else value.strip()

@@ -27,6 +27,7 @@ class StoredSweep(Struct, kw_only=True):
     workload: Workload
     stop_reason: str | None = None
     points: list[StoredPoint] = []
+    slo: Slo | None = None  # where it is not the run's
     rows: int | None = None  # the different requests that its file has
     rows_sent: int = 0  # the next point goes on from there
     lone_s: float | None = None  # what one request took, before a search for a rate

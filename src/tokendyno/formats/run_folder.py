@@ -127,7 +127,7 @@ def sweeps_of(run: Run, folder: Path) -> list[Sweep]:
             setup=merge_setup(run.setup),
             workload=_with_observed_lengths(sweep),
             launch=run.launch,
-            slo=run.slo,
+            slo=sweep.slo or run.slo,
             settings=run.settings | {"seed": run.seed},
             points=tuple(replace(p.summary, file=str(folder / Path(p.requests_file).name)) for p in sweep.points),
             stop_reason=sweep.stop_reason,
@@ -165,7 +165,7 @@ def _notes_on(run: Run, sweep: StoredSweep) -> Iterator[str]:
         yield f"The server did not flush its prefix cache before each point.{needs}"
     if limit := run.settings.get("max_tokens_total"):
         yield f"The run used {run.tokens_spent:,} of the {limit:,} tokens that --max-tokens-total allows."
-    if not run.finished:
+    if not run.finished and "scenario" not in run.settings:
         yield f"The run has not finished. {'Running its study again' if run.launch else '--resume'} continues it."
 
 

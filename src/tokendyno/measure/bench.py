@@ -32,7 +32,7 @@ from tokendyno.workload.source import Source
 _RUNS = Path("runs")
 
 
-class _Prepared(NamedTuple):
+class Prepared(NamedTuple):
     target: Target
     sources: list[Source]
     run: Run
@@ -40,7 +40,7 @@ class _Prepared(NamedTuple):
 
 
 def start_run(options: Mapping[str, Any], out: Path | None, progress: Progress) -> Results:
-    with _new(options, out, progress) as prepared:
+    with new_run(options, out, progress, Supervision()) as prepared:
         return _measure(prepared, progress)
 
 
@@ -49,12 +49,14 @@ def resume_run(options: Mapping[str, Any], path: Path | None, progress: Progress
         raise InputError(f"--resume needs a run folder{f', and {path} is none' if path else ''}. Give it with --out.")
     with closing(RunFolder(path)) as folder:
         run = read_run(path / RUN_FILE)
+        if "scenario" in run.settings:
+            raise InputError(f"{path} is a run of LoadGen, which cannot be resumed. Run its missing --scenario anew.")
         settings = resumed_settings(run.settings, options)
         if run.finished and all(stored.summary.completed for sweep in run.sweeps for stored in sweep.points):
             progress.say(f"The run in {path} had already finished.")
             return _results(run, path)
         run.resumes += 1
-        with _continued(settings, run, folder, progress) as prepared:
+        with _continued(settings, run, folder, progress, Supervision()) as prepared:
             return _measure(prepared, progress)
 
 
@@ -63,37 +65,45 @@ def measure_under(supervision: Supervision, options: Mapping[str, Any], path: Pa
     with ExitStack() as stack:
         if (path / RUN_FILE).is_file():
             folder, run = stack.enter_context(closing(RunFolder(path))), read_run(path / RUN_FILE)
-            prepared = stack.enter_context(_continued(resumed_settings(run.settings, options), run, folder, progress))
+            prepared = stack.enter_context(
+                _continued(resumed_settings(run.settings, options), run, folder, progress, supervision)
+            )
         else:
-            prepared = stack.enter_context(_new(options, path, progress))
+            prepared = stack.enter_context(new_run(options, path, progress, supervision))
         prepared.target.owned, prepared.run.launch = supervision.why_dead is not None, supervision.launch
         prepared.folder.save(prepared.run)
         Sweeper(*prepared, progress, supervision).sweep_all()
 
 
 @contextmanager
-def _new(options: Mapping[str, Any], out: Path | None, progress: Progress) -> Iterator[_Prepared]:
+def new_run(
+    options: Mapping[str, Any], out: Path | None, progress: Progress, supervision: Supervision
+) -> Iterator[Prepared]:
     settings = parse_settings(options)
     check_new_folder(out or _RUNS / timestamp())
     sources = checked_sources(settings)
     # A fresh seed keeps a rerun out of the server's prefix cache.
     seed = random.SystemRandom().getrandbits(32) if settings.seed is None else settings.seed
     with (
-        prepared_target(settings, sources, seed, 0, Budget(settings.max_tokens_total), progress) as target,
+        prepared_target(
+            settings, _wanted(sources, supervision), seed, 0, Budget(settings.max_tokens_total), progress
+        ) as target,
         closing(RunFolder.create(out or _unused_folder(target.dialect.model))) as folder,
     ):
-        yield _Prepared(target, sources, _new_run(target, sources), folder)
+        yield Prepared(target, sources, _run_record(target, sources), folder)
 
 
 @contextmanager
-def _continued(settings: Settings, run: Run, folder: RunFolder, progress: Progress) -> Iterator[_Prepared]:
+def _continued(
+    settings: Settings, run: Run, folder: RunFolder, progress: Progress, supervision: Supervision
+) -> Iterator[Prepared]:
     sources, budget = checked_sources(settings), Budget(settings.max_tokens_total, run.tokens_spent)
     if any(s.workload.details.get("digest") != run.sweeps[0].workload.details.get("digest") for s in sources):
         raise InputError("--resume: the file's rows have changed. Put it back, or start a new run with another --out.")
     if len(settings.urls) != run.setup.get("replicas", 1) and "replicas" not in settings.facts:
         raise InputError("--resume: the run has another number of URLs. Give as many, or start a new run.")
     run.settings["max_tokens_total"] = settings.max_tokens_total
-    with prepared_target(settings, sources, run.seed, run.resumes, budget, progress) as target:
+    with prepared_target(settings, _wanted(sources, supervision), run.seed, run.resumes, budget, progress) as target:
         for name, now in target.setup.items():
             if None not in (now, then := run.setup.get(name)) and now != then:
                 raise InputError(
@@ -101,16 +111,22 @@ def _continued(settings: Settings, run: Run, folder: RunFolder, progress: Progre
                     "belong together. Start it as before, or begin a new run with another --out."
                 )
         run.notes = list(dict.fromkeys(run.notes + target.notes))
-        yield _Prepared(target, sources, run, folder)
+        yield Prepared(target, sources, run, folder)
+
+
+def _wanted(sources: list[Source], supervision: Supervision) -> list[Source]:
+    return [source for source in sources if not supervision.leaves_out(source.workload.name)] or sources
 
 
 def checked_sources(settings: Settings) -> list[Source]:
     sources = settings.content.sources()
+    if settings.accuracy and settings.accuracy.digest not in (None, sources[0].workload.details.get("digest")):
+        raise InputError("--reference: that run scored other rows. Give it the same file, or give figures.")
     given_stages(settings, sources[0])  # which refuses a point that cannot be sent
     return sources
 
 
-def _measure(prepared: _Prepared, progress: Progress) -> Results:
+def _measure(prepared: Prepared, progress: Progress) -> Results:
     target, _, run, folder = prepared
     resume = f"Finished points are saved. To go on: tokendyno bench --resume {shlex.quote(str(folder.path))}"
     try:
@@ -146,7 +162,7 @@ def _rows(source: Source, settings: Settings) -> int | None:
     return max(1, source.rows // (settings.content.batch or 1)) if source.rows and not settings.content.trace else None
 
 
-def _new_run(target: Target, sources: Sequence[Source]) -> Run:
+def _run_record(target: Target, sources: Sequence[Source]) -> Run:
     settings = target.settings
     return Run(
         tokendyno_version=__version__,

@@ -40,6 +40,7 @@ class Content:
     turns: int | None
     think_time_s: tuple[float, float] | None
     batch: int | None
+    scored: bool
 
     @property
     def shapes(self) -> list[Shape]:
@@ -64,9 +65,13 @@ class Content:
         """One for each sweep. Files are read through, so a bad row is found now."""
         file = Path(os.path.expanduser(self.dataset or self.trace or self.audio or ""))  # noqa: PTH111  # never raises
         if self.dataset:
-            return [Dataset(file, self.endpoint, self.output_tokens, self.turns, self.max_length, self.batch or 1)]
+            return [
+                Dataset(
+                    file, self.endpoint, self.output_tokens, self.turns, self.max_length, self.batch or 1, self.scored
+                )
+            ]
         if self.trace or self.audio:
-            return [Trace(file, self.max_length) if self.trace else AudioFolder(file)]
+            return [Trace(file, self.max_length) if self.trace else AudioFolder(file, self.scored)]
         return [
             Synthetic(
                 classes,
@@ -119,6 +124,7 @@ def parse_content(options: Options, endpoint_of_url: str | None) -> Content:
         turns=options.whole("turns"),
         think_time_s=_think_time(str(given["think_time"])) if "think_time" in given else None,
         batch=options.whole("batch"),
+        scored=options.has("score"),
     )
     shortest = min(content.shapes, key=lambda shape: shape.mean, default=None)
     if shortest and content.shared_prefix >= shortest.input.mean:
@@ -144,7 +150,13 @@ def _check_together(options: Options, endpoint: str) -> None:
     options.require("think_time", "turns")
     for name in ("prefix_hit_rate", "prefix_groups"):
         options.require(name, "shared_prefix")
-    needed = {"turns": ["chat"], "batch": ["embeddings"], "audio": ["transcriptions"], "trace": GENERATING}
+    needed = {
+        "score": [*GENERATING, "transcriptions"],
+        "turns": ["chat"],
+        "batch": ["embeddings"],
+        "audio": ["transcriptions"],
+        "trace": GENERATING,
+    }
     for name, endpoints in needed.items():
         if options.has(name) and endpoint not in endpoints:
             raise InputError(f"--{name} does not go with the {endpoint} endpoint. Use --endpoint {endpoints[0]}.")

@@ -37,7 +37,7 @@ class Itinerary:
 
     def _steps(self) -> Iterator[tuple[Stage, int]]:
         if self._settings.pacing.find_max:
-            yield from () if self.ceiling else self._search(self._settings.pacing.find_max)
+            yield from self._search(self._settings.pacing.find_max)
             return
         yield from ((stage, 1) for stage in self._given or self._doubling())
         # Each repeat is a whole pass over the levels of the first, so that drift shows in the intervals.
@@ -83,7 +83,9 @@ class Itinerary:
             load = Load(cap, level) if by == "rate" else Load(int(level))
             repeat = 1 + sum(point.load == load for point in points)
             yield self._stage(load), repeat
-            points += filter(None, [self.sweep.point_at(load, repeat)])
+            if not (point := self.sweep.point_at(load, repeat)):
+                return  # it lies above a ceiling
+            points.append(point)
             level = next_load(points, by, slo, self._settings.repeats, bounds)
         found = max_load(points, by, slo)
         if level:

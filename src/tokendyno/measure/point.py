@@ -11,8 +11,9 @@ from tokendyno.analysis.client_health import client_bound_reason
 from tokendyno.analysis.metrics import failures, latencies, stats, summarise
 from tokendyno.analysis.objectives import judge
 from tokendyno.analysis.parts import parts_of
+from tokendyno.analysis.scoring import quality_of
 from tokendyno.core.progress import Progress
-from tokendyno.core.results import Point
+from tokendyno.core.results import LOST_SERVER, Point
 from tokendyno.core.samples import Fault, Sample, floats
 from tokendyno.measure.checks import ONE_REQUEST
 from tokendyno.measure.flushing import flush_cache
@@ -22,7 +23,6 @@ from tokendyno.wire.loop import Outcome, Stop, Tally
 
 OUT_OF_TIME = "--max-time ran out"
 OUT_OF_TOKENS = "--max-tokens-total ran out"
-LOST_SERVER = "the server stopped answering"
 INTERRUPTED = "it was interrupted"
 _INCOMPLETE = {Stop.OUT_OF_TIME: OUT_OF_TIME, Stop.INTERRUPTED: INTERRUPTED}
 _ENDED_EARLY: dict[Stop | None, Any] = {Stop.OUT_OF_TOKENS: "max_tokens_total", Stop.HOPELESS: "missed_slo"}
@@ -59,6 +59,10 @@ def measure_point(
         ended_early=_ENDED_EARLY.get(outcome.stop),
         parts=parts_of(samples, point.duration_s or 0, list(map(str, settings.urls)), over_time=not steady),
     )
+    if (accuracy := settings.accuracy) and point.completed:
+        point = replace(point, quality=quality_of(samples, accuracy.kinds, accuracy.reference, accuracy.target))
+    for sample in samples if accuracy and not settings.save_text else ():
+        sample.answer = sample.reasoning = None
     if point.completed:
         target.answered.add(batch.source.workload.name)
     return judge(point, latencies(samples), settings.slo) if settings.slo else point, samples

@@ -17,6 +17,7 @@ from tokendyno.measure.discovery import Server, discover
 from tokendyno.measure.ladder import raise_open_file_limit
 from tokendyno.measure.settings import Settings
 from tokendyno.measure.side_channel import SideChannel
+from tokendyno.measure.supervision import TooLong
 from tokendyno.measure.target import Target
 from tokendyno.measure.telemetry.sensors import find_sensors
 from tokendyno.wire.budget import Budget
@@ -133,9 +134,10 @@ def _check_context(source: Source, limit: int) -> None:
             f"{source.file}, line {source.longest_line}: it needs {allows}. Leave out such rows with "
             f"--max-length {limit}, or raise the server's limit."
         )
-    raise InputError(
+    raise TooLong(
         f"The profile {source.workload.name} needs {'' if source.workload.lengths == 'fixed' else 'up to '}{allows}. "
-        f"Use a shorter one, such as --profile {limit // 2}x{limit // 4}, or raise the server's limit."
+        f"Use a shorter one, such as --profile {limit // 2}x{limit // 4}, or raise the server's limit.",
+        source.workload.name,
     )
 
 

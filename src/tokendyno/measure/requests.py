@@ -56,6 +56,7 @@ class Serialiser(NamedTuple):
                 group=ask.group,
                 conversation=place.conversation,
                 turn=None if place.conversation is None else place.turn + 1,
+                reference=ask.reference,
                 audio_s=clip.seconds if clip else None,
                 asked_input_tokens=turn.input_tokens if turn.exact_input else None,
                 asked_output_tokens=max_tokens if turn.forced else None,

@@ -13,6 +13,7 @@ from tokendyno.core.flags import flag_of
 from tokendyno.core.secrets import HIDDEN, hide_secret_fields
 from tokendyno.core.setup import Setup, parse_facts
 from tokendyno.core.slo import Slo, optional_slo
+from tokendyno.measure.accuracy import Accuracy, parse_accuracy
 from tokendyno.measure.content import Content, parse_content
 from tokendyno.measure.options import Options
 from tokendyno.measure.pacing import Pacing, parse_pacing
@@ -37,6 +38,7 @@ class Settings:
     content: Content
     pacing: Pacing
     telemetry: TelemetryOptions
+    accuracy: Accuracy | None
     flush_cache: bool
     warmup: int | None
     repeats: int
@@ -72,6 +74,7 @@ class Settings:
             **self.content.stored(),
             **self.pacing.stored(),
             **self.telemetry.stored(),
+            **(self.accuracy.stored() if self.accuracy else {}),
             "flush_cache": self.flush_cache or None,
             "warmup": self.warmup,
             "repeats": self.repeats,
@@ -104,6 +107,7 @@ def parse_settings(arguments: Mapping[str, Any]) -> Settings:
         content=parse_content(options, urls[0].endpoint),
         pacing=parse_pacing(options),
         telemetry=parse_telemetry(options),
+        accuracy=parse_accuracy(options),
         flush_cache=options.has("flush_cache"),
         warmup=options.whole("warmup", 0),
         repeats=options.whole("repeats") or (2 if options.has("find_max") else 1),

@@ -47,6 +47,8 @@ def given_stages(settings: Settings, source: Source) -> list[Stage] | None:
 def stage_at(load: Load, settings: Settings, source: Source, arrivals_s: float = ARRIVALS_S) -> Stage:
     pacing, slo = settings.pacing, settings.slo
     fewest = pacing.min_requests or max(_FEWEST_REQUESTS, slo.fewest_requests if slo and pacing.find_max else 0)
+    if settings.accuracy and source.rows and not (pacing.requests or pacing.duration_s):  # each row once
+        return Stage(load, source.rows, arrivals_s=load.rate and (source.rows - 1) / load.rate)
     if load.rate is None:
         by_default = None if pacing.duration_s else max(fewest, _REQUESTS_A_STREAM * (load.concurrency or 1))
         return Stage(load, pacing.requests or by_default, pacing.duration_s)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from tokendyno.core.errors import RunError
+from tokendyno.core.errors import InputError, RunError
 from tokendyno.core.results import Load
 
 
@@ -14,6 +14,17 @@ class Supervision:
     discard_first: bool = False
     why_dead: Callable[[], str | None] | None = None  # of a server that the caller started
     launch: tuple[str, ...] = ()
+
+    def leaves_out(self, workload: str) -> bool:
+        return self.ceilings.get(workload) == Load(1)
+
+
+class TooLong(InputError):
+    """A workload needs more context than the server has."""
+
+    def __init__(self, message: str, workload: str) -> None:
+        super().__init__(message)
+        self.workload = workload
 
 
 class LoadFailed(RunError):

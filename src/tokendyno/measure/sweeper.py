@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from tokendyno.core.errors import RunError
 from tokendyno.core.progress import Progress, Status
 from tokendyno.core.quantities import format_number, format_seconds
-from tokendyno.core.results import Load, Point
+from tokendyno.core.results import LOST_SERVER, Load, Point
 from tokendyno.core.samples import Sample
 from tokendyno.formats.run_file import Run, StoredSweep
 from tokendyno.formats.run_folder import RunFolder
 from tokendyno.measure.advice import advice
 from tokendyno.measure.itinerary import Itinerary
 from tokendyno.measure.pace import Pace, Work
-from tokendyno.measure.point import INTERRUPTED, LOST_SERVER, OUT_OF_TIME, OUT_OF_TOKENS, measure_point
+from tokendyno.measure.point import INTERRUPTED, OUT_OF_TIME, OUT_OF_TOKENS, measure_point
 from tokendyno.measure.stages import Stage
 from tokendyno.measure.supervision import LoadFailed, Supervision
 from tokendyno.measure.target import Batch, Target
@@ -134,6 +134,7 @@ class Sweeper:
     def _failure(self, itinerary: Itinerary, stage: Stage, repeat: int, message: str, cause: str) -> LoadFailed:
         itinerary.ceiling = stage.load
         more = itinerary is not self._itineraries[-1] or bool(self._points_after(itinerary, stage, repeat))
+        more |= bool(self._settings.pacing.find_max) and stage.load != Load(1)
         return LoadFailed(message, itinerary.sweep.workload.name, stage.load, cause, more)
 
     def _batch(self, itinerary: Itinerary, stage: Stage, repeat: int) -> Batch:
@@ -141,7 +142,8 @@ class Sweeper:
         # A resumed point must not send what its first try left in the cache.
         key = [cap or 0, repeat, self._run.resumes, *([round(rate * 1e9)] if rate else [])]
         pattern = 1 if self._settings.pacing.find_max else repeat  # a search needs levels that differ in load alone
-        return Batch(itinerary.source, stage, key, pattern, itinerary.sweep.rows_sent)
+        skip_rows = 0 if self._settings.accuracy else itinerary.sweep.rows_sent  # scores compare only on the same rows
+        return Batch(itinerary.source, stage, key, pattern, skip_rows)
 
     def _work(self, itinerary: Itinerary, stage: Stage) -> Work:
         return Work(stage, itinerary.sweep.workload.output_tokens, self._settings.content.turns or 1)

@@ -45,6 +45,7 @@ class Batch:
     full_length: bool = False  # of the answers, in a warm-up too
     hang_up_after_s: float | None = None  # only to see whether a request is accepted
     replica: int | None = None  # or all
+    driver: Callable[[Sequence[Replica], Iterator[Request], Rules], Loop] | None = None  # in place of our own loops
 
 
 @dataclass(kw_only=True)
@@ -96,7 +97,7 @@ class Target:
                 sample.error_message = scrub(sample.error_message, self.channels[sample.replica].secrets)[
                     :_LONGEST_MESSAGE
                 ]
-            if not settings.save_text:
+            if not (settings.save_text or settings.accuracy):
                 sample.answer = sample.reasoning = None
         return outcome, readings
 
@@ -111,11 +112,13 @@ class Target:
             timeout_s=settings.timeout_s,
             deadline_s=time.monotonic() + batch.hang_up_after_s if batch.hang_up_after_s else self.deadline_s,
             starts_thinking=self.counting.starts_thinking,
-            keep_text=settings.save_text,
+            keep_text=settings.save_text or bool(settings.accuracy),
             least_busy=settings.balance == "least-busy",
             budget=self.budget,
             hopeless=misses.hopeless if misses else None,
         )
+        if batch.driver and not batch.warming_up:
+            return batch.driver(replicas, requests, rules)
         if stage.arrivals_s is None:
             return ClosedLoop(replicas, requests, rules, streams, stage.duration_s)
         return OpenLoop(replicas, requests, rules, streams, stage.load.concurrency, self.most_streams)

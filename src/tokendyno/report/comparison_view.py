@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tokendyno.core.comparison import Change, Comparison, LevelChange, ModelChoice, Pair, Verdict
+from tokendyno.core.comparison import Change, Comparison, LevelChange, ModelChoice, Pair, QualityChange, Verdict
 from tokendyno.core.results import Workload
 from tokendyno.core.setup import Fact, Setup, fact_text, model_name
 from tokendyno.report.document import Block, Column, Text, figure, percent, table_of
@@ -67,6 +67,20 @@ def _labels(sweeps: list[tuple[Setup, Workload, str | None]]) -> list[str]:
     return labels([setup | {"profile": workload.name} for setup, workload, _ in sweeps], [sweep[2] for sweep in sweeps])
 
 
+def _score(value: float, error: float | None) -> str:
+    return f"{value:,.2f}" + (f"±{error:.2f}" if error else "")
+
+
+_QUALITY_COLUMNS: list[Column[QualityChange]] = [
+    Column("quality", lambda each: each.score, numeric=False),
+    Column("A", lambda each: _score(each.a, each.standard_errors[0])),
+    Column("B", lambda each: _score(each.b, each.standard_errors[1])),
+    Column("B of A", lambda each: "" if each.share_pct is None else f"{each.share_pct:.2f}%"),
+    Column("99%", lambda each: "met" if each.meets_99 else "missed"),
+    Column("99.9%", lambda each: "met" if each.meets_99_9 else "missed"),
+]
+
+
 def _pair_blocks(pair: Pair) -> Iterator[Block]:
     yield Text(f"Settings that differ: {_differences(pair) or 'none that the results record'}.")
     if pair.not_recorded:
@@ -86,6 +100,9 @@ def _pair_blocks(pair: Pair) -> Iterator[Block]:
             f"Peak: {percent(pair.peak_change_pct)}{verdict}, from {a.speed} at {a.load} to "
             f"{figure(b.throughput)} at {b.load}{per_gpu if pair.peak_per_gpu_change_pct is not None else ''}."
         )
+    if pair.quality:
+        yield table_of(pair.quality, _QUALITY_COLUMNS)
+        yield Text("Quality on the same rows, ± a standard error. Length must stay within 10%.", "aside")
     first, second = pair.max_loads
     if first and second and first.by == second.by and first.holds_at and second.holds_at:
         gain = percent(100 * (second.holds_at / first.holds_at - 1))

@@ -9,6 +9,7 @@ from tokendyno.core.results import Level, Peak, Results, Sweep, Unread, Workload
 from tokendyno.report import sentences
 from tokendyno.report.document import Block, Column, Text, figure, table_of, through
 from tokendyno.report.labels import labels
+from tokendyno.report.mlperf.verdicts import verdict_blocks
 from tokendyno.report.study_view import study_blocks
 from tokendyno.report.sweep_view import FIGURE_COLUMNS, legend, sweep_blocks
 
@@ -46,6 +47,7 @@ def results_blocks(results: Results, at: int | None = None, detail: bool = False
     if not in_full:
         yield from _findings(named)
         yield Text("Choose sweeps with --where, or see every level with --detail.", "aside")
+    yield from verdict_blocks(sweeps)
     if results.configurations:
         yield from (Text("Configurations", "heading"), *study_blocks(results.configurations))
     if results.skipped:

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from tokendyno.analysis.objectives import limits_missed_in
+from tokendyno.analysis.quality import best_quality
 from tokendyno.analysis.search import PRECISION
 from tokendyno.core.findings import DESCRIPTIVE
 from tokendyno.core.quantities import format_number
 from tokendyno.core.results import SEVERAL_AN_EVENT, AtLoad, MaxLoad, Peak, Point, Sweep, Workload
 from tokendyno.core.setup import fact_text
 from tokendyno.core.slo import Slo
+from tokendyno.report.mlperf.verdicts import verdict_lines
 
 _IN_TITLE = ("model", "engine", "engine_version")
 
@@ -30,7 +32,9 @@ def lengths(workload: Workload) -> str:
         line = (
             f"{workload.input_tokens:,} tokens in{f' ({_and(parts)})' if parts else ''}, {workload.output_tokens:,} out"
         )
-        line += " on average" if workload.lengths == "observed" or workload.label else ""
+        line += (
+            " on average" if workload.lengths == "observed" or (workload.label and workload.lengths != "fixed") else ""
+        )
         line += ", added by each turn" if "turns" in workload.details and workload.lengths != "observed" else ""
     elif workload.input_tokens and workload.output_tokens == 0:
         each = "a request" if workload.lengths == "observed" else "an input"
@@ -53,6 +57,9 @@ def conditions(sweep: Sweep) -> Iterator[str]:
 
 
 def verdicts(sweep: Sweep) -> Iterator[str]:
+    if sweep.points and sweep.points[0].loadgen:
+        yield from verdict_lines([sweep])
+        return
     if sweep.max_load and sweep.slo and sweep.points:
         yield from _found_by_search(sweep, sweep.max_load, sweep.slo)
         return
@@ -75,6 +82,14 @@ def verdicts(sweep: Sweep) -> Iterator[str]:
 
 
 def explanations(sweep: Sweep) -> Iterator[str]:
+    if quality := best_quality(sweep.points):
+        errors = {name: f" ± {error:.2f}" for name, error in quality.standard_errors.items()}
+        scores = ", ".join(f"{name} {score:.2f}{errors.get(name, '')}" for name, score in quality.scores.items())
+        met = (
+            f" That meets {100 * quality.target:g}% of the reference." if quality.target and not quality.missed else ""
+        )
+        tokens = format_number(quality.tokens_per_sample or 0)
+        yield f"Quality of {quality.samples:,} answers: {scores}, with {tokens} tokens a sample.{met}"
     yield from descriptions(sweep)
     if (goodput := sweep.best_goodput) and not sweep.max_load:
         yield f"Goodput is highest at {goodput.load}: {format_number(goodput.goodput_rps)} req/s."
@@ -155,7 +170,9 @@ def _along_ramp(sweep: Sweep) -> Iterator[str]:
 
 
 def _found_by_search(sweep: Sweep, found: MaxLoad, slo: Slo) -> Iterator[str]:
-    by_level = {getattr(point, found.by): point for point in sorted(sweep.points, key=lambda p: not p.slo_met)}
+    by_level = {
+        getattr(point, found.by): point for point in sorted(sweep.points, key=lambda p: not (p.trusted and p.slo_met))
+    }
     runs, whole = f"{found.points} point{'s' * (found.points > 1)}", found.by == "concurrency"
     if found.holds_at and (level := sweep.level(*by_level[found.holds_at].load)):
         check = "confirmed by a second run" if found.confirmed else "not confirmed by a second run"
@@ -178,7 +195,8 @@ def _found_by_search(sweep: Sweep, found: MaxLoad, slo: Slo) -> Iterator[str]:
         binds = {"failures": "failed requests", "overload": "the server's capacity"}.get(found.binding[0])
         yield f"At {point.load}, {_misses(point, slo.attainment)}. What binds is {binds or found.binding[0]}."
     else:
-        yield f"At {point.load} the client was the limit, so the server may hold more."
+        why = point.incomplete_reason or "the client was the limit, so the server may hold more"
+        yield f"At {point.load}, {why}."
 
 
 def _misses(point: Point, attainment: float) -> str:

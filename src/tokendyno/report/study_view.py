@@ -47,7 +47,8 @@ def study_blocks(configurations: Sequence[Configuration]) -> Iterator[Block]:
     )
     for each in configurations:
         reasons = [f"{found.workload}: {found.limit}" for found in each.stable_up_to if found.limit]
-        reasons += [failure.reason for failure in each.failures if not failure.workload]
+        reasons += [failure.reason for failure in each.failures if not failure.workload or failure.status == "refused"]
+        reasons += [f"before it was tried again, {failure.reason}" for failure in each.failures_retried]
         yield from (Text(f"{_label(each)}: {reason.rstrip('.')}.", "warning") for reason in reasons)
         if each.failures and (tail := each.failures[0].log_tail):
             yield Text("The end of its log, which is under logs/:", "aside")

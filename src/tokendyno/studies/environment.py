@@ -5,30 +5,35 @@ import platform
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path, PurePath
+from pathlib import Path
 from urllib.parse import urlsplit
+
+import psutil
 
 from tokendyno.core.setup import Setup
 from tokendyno.measure.telemetry.nvml import memory_in_use
 from tokendyno.studies.containers import image_facts
 from tokendyno.studies.deployment import Server
+from tokendyno.studies.stopping import members
 
-# These run a command elsewhere, though its port may be forwarded to this machine.
-_REMOTE = re.compile(r"(^| )(ssh|autossh|srun|sbatch|salloc|kubectl|oc|mpirun|mpiexec|gcloud|socat|ray|modal|sky) ")
+_FORWARDERS = re.compile(r"(auto)?ssh|kubectl|oc|socat|gcloud|ncat|nc|session-manager.*|cloudflared")
 _LOADED_BYTES = 256 << 20
 
 
-def is_local(servers: Sequence[Server]) -> bool:
-    for server in servers:
-        command, env = server.process.command, os.environ | server.process.env
-        words = (PurePath(word).name if word[:1] in "/." else word for word in command)
-        elsewhere = bool(_REMOTE.search(" ".join(words)))
-        if docker := server.trail.docker:
-            chosen = any(word.startswith(("-H", "--host", "-c", "--context", "--remote")) for word in docker)
-            elsewhere |= chosen or not env.get("DOCKER_HOST", "unix:").startswith("unix:") or "DOCKER_CONTEXT" in env
-        if elsewhere or urlsplit(server.process.url).hostname not in ("127.0.0.1", "localhost", "::1"):
-            return False
-    return True
+def is_local(server: Server) -> bool:
+    """Its port is on loopback, and belongs to one of its own processes that is no tunnel, or to a local container."""
+    url, env = urlsplit(server.process.url), os.environ | server.process.env
+    if url.hostname not in ("127.0.0.1", "localhost", "::1"):
+        return False
+    if docker := server.trail.docker:
+        chosen = any(re.match(r"-H|--host|-c$|--context|--remote|(.*/)?(ssh|srun)$", word) for word in docker)
+        return not (chosen or "DOCKER_CONTEXT" in env) and env.get("DOCKER_HOST", "unix:").startswith("unix:")
+    for process in members(server.trail):
+        with suppress(psutil.Error):
+            listening = (each for each in process.net_connections("tcp") if each.status == psutil.CONN_LISTEN)
+            if any(each.laddr.port == url.port for each in listening):
+                return not _FORWARDERS.fullmatch(process.name())
+    return False
 
 
 def gpus_taken(before: Mapping[int, int]) -> list[int]:
@@ -36,9 +41,9 @@ def gpus_taken(before: Mapping[int, int]) -> list[int]:
     return [index for index, used in memory_in_use().items() if used - before.get(index, used) > _LOADED_BYTES]
 
 
-def environment_of(servers: Sequence[Server]) -> Setup:
+def environment_of(servers: Sequence[Server], local: bool) -> Setup:
     images = [image_facts(server.trail.docker, server.trail.marker) for server in servers if server.trail.docker]
-    host: Setup = {"cpu": _cpu_model(), "cpu_threads": os.cpu_count()} if is_local(servers) else {}
+    host: Setup = {"cpu": _cpu_model(), "cpu_threads": os.cpu_count()} if local else {}
     return host | next(filter(None, images), {})
 
 

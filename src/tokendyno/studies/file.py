@@ -5,6 +5,7 @@ import json
 import os
 import tomllib
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from msgspec import Struct
 
 from tokendyno.api import bench
 from tokendyno.core.errors import InputError, did_you_mean
+from tokendyno.core.flags import flag_of
 from tokendyno.core.quantities import parse_seconds
 
 FRONT = "server"
@@ -83,6 +85,8 @@ def read_study(file: Path) -> StudyFile:
         _BENCH_NAMES.get(name, name): value
         for name, value in _checked(top.get("bench", {}), _bench_types(), "bench.").items()
     }
+    if "repeats" in top and "repeats" in flags:
+        raise InputError("repeats is given twice, at the top and in [bench]. Take one out.")
     return StudyFile(
         out=Path(os.path.expanduser(top.get("out") or Path("runs", file.stem))),  # noqa: PTH111  # it never raises
         roles=roles | {FRONT: _role(server, FRONT)},
@@ -111,6 +115,17 @@ def _checked(table: Mapping[str, Any], types: Mapping[str, Any], where: str, as_
     return checked
 
 
+def check_filled(options: Mapping[str, Any]) -> None:
+    """A placeholder may have brought in a list or a table."""
+    _checked({name: value for name, value in options.items() if value is not None}, _bench_types(), "bench.")
+    for name, value in options.items():
+        kinds = (str,) if name in _BENCH_NAMES.values() else (str, int, float)
+        if isinstance(value, list) and not all(type(item) in kinds for item in value):
+            raise InputError(
+                f"bench.{flag_of(name)[2:]} must be a list of {'texts' if kinds == (str,) else 'texts or numbers'}."
+            )
+
+
 def _role(table: Mapping[str, Any], where: str) -> Role:
     command, env = table.get("command"), table.get("env", {})
     if not command or not all(type(word) in (str, int, float) for word in command):
@@ -126,6 +141,7 @@ def _role(table: Mapping[str, Any], where: str) -> Role:
     )
 
 
+@cache
 def _bench_types() -> dict[str, list[type]]:
     """From the annotations of `bench`, so that a new flag needs no entry here. A text may be a placeholder."""
     marks: dict[type, tuple[str, ...]] = {

@@ -29,6 +29,10 @@ def combinations(matrix: Mapping[str, Any]) -> list[Combination]:
             raise InputError(f"matrix.exclude has {rule}, which matches no combination. Check its values.")
     found = [each for each in found if not any(_matches(each, rule) for rule in excluded)]
     for extra in included:
+        for axis, value in extra.items():
+            if isinstance(value, list) or (axis not in axes and (hint := did_you_mean(axis, axes))):
+                fix = " Give one value, and a table for each combination." if isinstance(value, list) else hint
+                raise InputError(f"matrix.include has {axis} = {value}.{fix}")
         # A name stands for the whole table on its axis.
         named = {axis: {name_of(value): value for value in axes.get(axis, ())} for axis in extra}
         own = {axis: named[axis].get(name_of(value)) or _axis(axis, value)[0] for axis, value in extra.items()}

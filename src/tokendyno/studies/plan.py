@@ -41,7 +41,7 @@ def plan_study(file: Path, real: bool) -> tuple[StudyFile, list[Planned]]:
     try:
         study, plans = read_study(file), list[Planned]()
         for variant in variants_of(study):
-            variant.processes((lambda: 1) if real else None)
+            variant.check(real)
             options = variant.options(real)
             try:
                 settings = parse_settings(options | {"url": _NO_SERVER_YET})

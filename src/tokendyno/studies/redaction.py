@@ -13,6 +13,11 @@ _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 
 
 def secrets_in(command: Sequence[str], env: Mapping[str, str]) -> list[str]:
+    return [secret for secret in keys_in(command, env) if not re.fullmatch(r"\{env\.\w+\}?|", secret)]
+
+
+def keys_in(command: Sequence[str], env: Mapping[str, str]) -> list[str]:
+    """Whatever stands where a secret would, placeholders included."""
     found = [value for name, value in env.items() if is_secret(name, value)]
     flag = ""
     for word in command:
@@ -24,7 +29,7 @@ def secrets_in(command: Sequence[str], env: Mapping[str, str]) -> list[str]:
         found += _URL_PASSWORD.findall(word) + re.findall(r"Bearer +([^\s\"']+)", word)
         pairs = (match.groups() for match in _NAMED_VALUE.finditer(word))
         found += [value for name, value in pairs if is_secret(name, value) and value[0] != "-"]
-    return [secret for secret in found if not re.fullmatch(r"\{env\.\w+\}|", secret)]
+    return found
 
 
 def inherited_secrets() -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tokendyno.api import load
-from tokendyno.core.configuration import Configuration
+from tokendyno.core.configuration import Configuration, Status
 from tokendyno.core.errors import CannotWrite, Interrupted, RunError
 from tokendyno.core.progress import Progress
 from tokendyno.core.results import Results
@@ -62,12 +62,21 @@ def _run_rounds(plans: list[Planned], records: list[Configuration], folder: Stud
 
 def _close_round(planned: Planned, record: Configuration, path: Path) -> None:
     sweeps = read_run(path / RUN_FILE).sweeps if (path / RUN_FILE).is_file() else []
-    if any(not failure.workload for failure in record.failures) or (record.failures and not points_done(path)):
+    ran_out = any(sweep.stop_reason in (OUT_OF_TIME, OUT_OF_TOKENS) for sweep in sweeps)
+    refused = any(failure.status == "refused" and not failure.workload for failure in record.failures)
+    if refused or (record.failures and not points_done(path)):
         record.rounds_done = planned.rounds  # there is nothing to repeat
-    elif not any(sweep.stop_reason in (OUT_OF_TIME, OUT_OF_TOKENS) for sweep in sweeps):
+    elif not ran_out:
         record.rounds_done += 1
     if record.rounds_done == planned.rounds:
-        record.status = record.failures[0].status if record.failures else "ok"
+        record.status = _status(record)
+
+
+def _status(record: Configuration) -> Status:
+    if not record.failures:
+        return "failed under load" if any(each.limit for each in record.stable_up_to) else "ok"
+    status = record.failures[0].status
+    return "started only at times" if status == "did not start" and record.stable_up_to else status
 
 
 def _results(folder: StudyFolder) -> Results:

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 from tokendyno.core.errors import InputError, did_you_mean
 from tokendyno.core.setup import Setup, fact_text, parse_facts
 from tokendyno.measure.options import whole_number
-from tokendyno.studies.file import FRONT, StudyFile
+from tokendyno.studies.containers import docker_of
+from tokendyno.studies.file import FRONT, StudyFile, check_filled
 from tokendyno.studies.matrix import Combination, combinations, fill, name_of, placeholders_in, values_of
-from tokendyno.studies.redaction import shown
+from tokendyno.studies.redaction import secrets_in, shown
+from tokendyno.wire.route import parse_url
 
 _LONGEST_NAME = 120
 
@@ -45,6 +47,8 @@ class Variant:
         }
         by_role = {f"gpus_{role}": count for role, count in gpus.items() if role != FRONT}
         own = [value.get("set", {}) for value in self.combination.values() if isinstance(value, dict)]
+        if not all(isinstance(table, dict) for table in own):
+            raise InputError(f"the set of {self.name} must be a table, such as {{active_params_b = 37}}.")
         facts = self.matrix | {key: fact for table in own for key, fact in parse_facts(table, "set").items()}
         return parse_facts(facts | by_role | ({"gpus": sum(gpus.values())} if gpus else {}), "[matrix]")
 
@@ -52,6 +56,21 @@ class Variant:
     def commands(self) -> tuple[str, ...]:
         """The same at every start, and without secrets."""
         return tuple(shown(process.command, process.env) for process in self.processes(None))
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those of the environment that its commands name, as far as they are set."""
+        names = (name[4:] for command in self.commands for name in placeholders_in(command) if name.startswith("env."))
+        return {name: os.environ[name] for name in names if name in os.environ}
+
+    def check(self, real: bool) -> None:
+        for process in self.processes((lambda: 1) if real else None):
+            parse_url(re.sub(r"\{[\w.]+\}", "1", process.url), f"{self._key(process.role)}.host")
+            if docker_of(process.command) and {"-d", "--detach"} & set(process.command):
+                raise InputError(f"{self._key(process.role)}.command detaches its container. Leave out -d.")
+            secrets = secrets_in(process.command, process.env)
+            if axis := next((axis for axis, value in self.matrix.items() if fact_text(value) in secrets), None):
+                raise InputError(f"matrix.{axis} holds a secret, and the matrix is stored. Use {{env.NAME}} for it.")
 
     def options(self, real: bool) -> dict[str, Any]:
         """Unless `real`, variables of the environment stay placeholders."""
@@ -64,10 +83,12 @@ class Variant:
                 return [each for item in items for each in (item if isinstance(item, list) else [item])]
             look_up = self._look_up({}, f"bench.{key}", real)
             if isinstance(value, str) and placeholders_in(value) == [value[1:-1]]:
-                return look_up(value[1:-1])  # with its type
+                found = look_up(value[1:-1])
+                return found if isinstance(found, list | dict) or key in ("facts", "extra_body") else fact_text(found)
             return fill(value, look_up)[0] if isinstance(value, str) else value
 
         options = {key: filled(value, key) for key, value in self.study.bench.items()}
+        check_filled(options)
         return options | {"facts": self.facts | parse_facts(options.get("facts", {}), "bench.set")}
 
     def processes(self, free_port: Callable[[], int] | None) -> list[Process]:

@@ -1,5 +1,6 @@
 """One start of one configuration: launch it, measure what it has left in this round, and stop it."""
 
+import os
 from typing import Any
 
 from tokendyno.analysis.stability import stability_of
@@ -15,7 +16,7 @@ from tokendyno.measure.bench import measure_under
 from tokendyno.measure.point import timestamp
 from tokendyno.measure.readiness import why_unready
 from tokendyno.measure.settings import parse_settings
-from tokendyno.measure.supervision import LoadFailed, Supervision
+from tokendyno.measure.supervision import LoadFailed, Supervision, TooLong
 from tokendyno.measure.telemetry.nvml import memory_in_use
 from tokendyno.studies.deployment import Deployment, DidNotStart, Server
 from tokendyno.studies.environment import environment_of, gpus_taken, is_local
@@ -30,7 +31,9 @@ class Visit:
         self._options: dict[str, Any] = {"no_proxy": True} | planned.variant.options(real=True)
         self._path = folder.path / record.name
         self._deployment = Deployment(
-            planned.variant, lambda process: folder.new_log(f"{record.name}.{process.name}"), planned.settings.secrets
+            planned.variant,
+            lambda process: folder.new_log(f"{record.name}.{process.name}"),
+            [*planned.settings.secrets, *(v for v in planned.variant.variables.values() if not os.path.exists(v))],  # noqa: PTH110
         )
         self._startup_s: float | None = None
 
@@ -62,20 +65,31 @@ class Visit:
             self._why_unready, lambda: self._folder.remember([s.trail for s in deployment.servers])
         )
         self._progress.say(f"{record.name} generates, {format_seconds(self._startup_s)} after its start")
+        ceilings = {each.workload: Load(each.concurrency, each.rate) for each in record.failures if each.workload}
         supervision = Supervision(
             through_repeat=None if self._planned.settings.pacing.find_max else record.rounds_done + 1,
-            ceilings={each.workload: Load(each.concurrency, each.rate) for each in record.failures if each.workload},
+            ceilings=ceilings,
             discard_first=self._planned.discards_first,
             why_dead=lambda: dead.ended if (dead := deployment.dead()) else None,
             launch=record.commands,
         )
         found: dict[str, Any] = {"metrics_url": [worker.process.url for worker in deployment.workers] or None}
+        local = all(map(is_local, deployment.servers))
         if not {"gpu_metrics", "gpu_ids"} & self._options.keys():
-            taken = gpus_taken(memory_before) if is_local(deployment.servers) else []
+            taken = gpus_taken(memory_before) if local else []
             found |= {"gpu_metrics": "nvml", "gpu_ids": taken} if taken else {"gpu_metrics": "none"}
-        facts = environment_of(deployment.servers) | self._options["facts"]
+        facts = environment_of(deployment.servers, local) | self._options["facts"]
         options = found | self._options | {"url": deployment.front.process.url, "facts": facts}
-        measure_under(supervision, options, self._path, self._progress)
+        while True:
+            try:
+                return measure_under(supervision, options, self._path, self._progress)
+            except TooLong as error:
+                if sum(not supervision.leaves_out(source.workload.name) for source in self._planned.sources) < 2:
+                    raise
+                ceilings[error.workload] = Load(1)
+                record.failures.append(
+                    Failure(status="refused", reason=str(error), workload=error.workload, concurrency=1)
+                )
 
     def _why_unready(self, server: Server) -> str | None:
         self._progress.update(

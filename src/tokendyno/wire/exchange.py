@@ -38,6 +38,10 @@ class Exchange(Reply):
         self._seen = (0, 0)
         self._stepped = False
 
+    @property
+    def wait_ms(self) -> float:
+        return max(0, self.sent_ns - self.due_ns) / 1e6
+
     def watch(self, now_ns: int, timeout_ns: int) -> None:
         """Ends a stalled or endless stream. Called now and then, so that reads pay nothing for it."""
         received, events = self.received, len(self.answer) + len(self.blank_stamps) // 16

@@ -16,6 +16,7 @@ from tokendyno.core.samples import Fault, Request, Sample
 from tokendyno.wire.budget import Budget
 from tokendyno.wire.exchange import Exchange
 from tokendyno.wire.streams import Replica, Streams
+from tokendyno.wire.whole_exchange import WholeExchange
 
 _TICK_NS = 50_000_000
 _OPEN_AHEAD_NS = 3_000_000_000
@@ -143,9 +144,12 @@ class Loop(ABC):
 
     def _send(self, request: Request, due_ns: int, replica: int) -> None:
         if self._rules.budget.charge(request):
-            self._streams.start(request, due_ns, replica)
+            self._streams.start(self._exchange(request, due_ns, replica))
         else:
             self._stop_sending(Stop.OUT_OF_TOKENS)
+
+    def _exchange(self, request: Request, due_ns: int, replica: int) -> Exchange:
+        return (Exchange if request.streamed else WholeExchange)(request, due_ns, replica)
 
     def _on_end(self, exchange: Exchange) -> None:
         self._rules.budget.settle(exchange)

@@ -53,5 +53,5 @@ class OpenLoop(Loop):
 
     def _to_sample(self, exchange: Exchange) -> Sample:
         sample = super()._to_sample(exchange)
-        sample.wait_ms = max(0, exchange.sent_ns - exchange.due_ns) / 1e6
+        sample.wait_ms = exchange.wait_ms
         return sample

@@ -11,13 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tokendyno.core.results import ClientLoad
-from tokendyno.core.samples import Fault, Request
+from tokendyno.core.samples import Fault
 from tokendyno.wire.clock import STEP_NS, kernel_timestamps_available, stamp_to_ns, wall_offset_ns
 from tokendyno.wire.connection import Connection, TlsConnection
 from tokendyno.wire.exchange import STALE_WITHIN_NS, Exchange
 from tokendyno.wire.poller import READ, WRITE, new_poller
 from tokendyno.wire.route import Route
-from tokendyno.wire.whole_exchange import WholeExchange
 
 _POLL_S, _POLL_NS = 0.005, 5_000_000  # short, so that a late return shows that this process was held up
 _CHORES_NS = 1_000_000
@@ -51,6 +50,7 @@ class Streams:
         self._reading: dict[int, tuple[Connection, Exchange]] = {}
         self._chores: deque[Callable[[], None]] = deque()
         self._timers: list[tuple[int, int, Callable[[], None]]] = []  # a heap
+        self._listeners: dict[int, Callable[[], None]] = {}
         self._timer_numbers = itertools.count()
         self._bytes_by_delay: Counter[int] = Counter()
         self._clock_steps = 0
@@ -60,7 +60,7 @@ class Streams:
 
     @property
     def busy(self) -> bool:
-        return bool(self._reading or self._waiting or self._chores or self._timers)
+        return bool(self._reading or self._waiting or self._chores or self._timers or self._listeners)
 
     @property
     def events_in_flight(self) -> int:
@@ -91,13 +91,20 @@ class Streams:
     def cancel_timers(self) -> None:
         self._timers.clear()
 
-    def start(self, request: Request, due_ns: int, replica: int) -> None:
-        exchange = (Exchange if request.streamed else WholeExchange)(request, due_ns, replica)
-        exchange.lag_ns = max(0, time.monotonic_ns() - due_ns)
-        if idle := self._idle[replica]:
+    def listen(self, fd: int, on_readable: Callable[[], None] | None) -> None:
+        """To something other than a server, until this is called with None."""
+        if on_readable:
+            self._listeners[fd] = on_readable
+            self._poller.register(fd, READ)
+        elif self._listeners.pop(fd, None):
+            self._poller.unregister(fd)
+
+    def start(self, exchange: Exchange) -> None:
+        exchange.lag_ns = max(0, time.monotonic_ns() - exchange.due_ns)
+        if idle := self._idle[exchange.replica]:
             self._send(idle.popitem()[1], exchange)
         else:
-            self._connect(replica, exchange)
+            self._connect(exchange.replica, exchange)
 
     def run_until(self, until_ns: int, even_if_idle: bool = False) -> None:
         """Serves the sockets for at least one turn, and until that time or the end of the last request."""
@@ -204,6 +211,7 @@ class Streams:
 
     def _serve_other(self, fd: int) -> None:
         if not (connection := self._connections.get(fd)):
+            self._listeners.get(fd, lambda: None)()
             return
         if fd not in self._opening:
             if connection.receive() is not None:  # idle, and closed or talking out of turn

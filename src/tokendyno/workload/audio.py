@@ -2,7 +2,10 @@
 
 import hashlib
 import itertools
+import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,11 +32,12 @@ class Clip(NamedTuple):
 class AudioFolder:
     longest = None
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, scored: bool) -> None:
         self.file = path
         found = [path] if path.is_file() else sorted(path.rglob("[!.]*"))
         self._clips = [_clip(file) for file in found if file.suffix.lower() in _SUFFIXES]
         self.rows = len(self._clips)
+        self._references = {clip: _transcript(clip.file) for clip in self._clips if scored}
         if not self._clips:
             raise InputError(f"--audio: there is no audio in {path}. Give a folder of {', '.join(_SUFFIXES)} files.")
 
@@ -49,7 +53,16 @@ class AudioFolder:
 
     def asks(self, writer: Writer, draw: Draw) -> Iterator[Ask]:
         for clip in itertools.islice(itertools.cycle(self._clips), draw.skip % self.rows, None):
-            yield Ask([Turn(clip, None, 1 + round(_TOKENS_A_SECOND * clip.seconds), exact_input=False, forced=False)])
+            turn = Turn(clip, None, 1 + round(_TOKENS_A_SECOND * clip.seconds), exact_input=False, forced=False)
+            yield Ask([turn], reference=self._references.get(clip))
+
+
+def _transcript(clip: Path) -> str:
+    with suppress(OSError, ValueError):
+        raw = clip.with_suffix(".txt").read_bytes()
+        if re.search(r"\w", text := raw.decode(json.detect_encoding(raw), errors="replace")):
+            return text
+    raise InputError(f"--score: {clip} has no transcript. Put its words in {clip.with_suffix('.txt').name} beside it.")
 
 
 def _clip(file: Path) -> Clip:

@@ -19,6 +19,7 @@ from tokendyno.workload.synthetic import Synthetic
 UNFORCED_CAP = 1024
 _CONTENT_KEYS = ("messages", "conversations", "conversation", "prompt", "text", "input")
 _LENGTH_KEYS = ("output_tokens", "output_length", "max_tokens", "max_completion_tokens")
+_REFERENCE_KEYS = ("reference", "answer", "target", "expected", "ground_truth", "output")
 _PASSED_ON = ("tools", "tool_choice", "response_format", "temperature", "top_p")
 _ROLES = {
     **dict.fromkeys(["human", "user"], "user"),
@@ -37,6 +38,7 @@ class Row(NamedTuple):
     output_tokens: int | None
     group: str | None
     fields: dict[str, Any]
+    reference: str | None
 
 
 def text_of(messages: list[Message]) -> str:
@@ -61,6 +63,7 @@ class Dataset:
     turns: int | None
     max_length: int | None
     inputs_a_request: int = 1
+    scored: bool = False  # then answers end where the model ends them
     longest = None
 
     def __post_init__(self) -> None:
@@ -76,7 +79,7 @@ class Dataset:
             self._check(row, encoded, groups := groups | {row.group})
             digest.update(encoded)
             self.rows += 1
-            self.unforced += not (self.output_tokens or row.output_tokens or row.exchanges[0][1])
+            self.unforced += not (self.scored or self.output_tokens or row.output_tokens or row.exchanges[0][1])
         if not self.rows:
             raise InputError(f'{self.file} has no prompt. Give a row such as {{"prompt": "Why?"}} on each line.')
         self._digest = digest.hexdigest()[:12]
@@ -84,6 +87,8 @@ class Dataset:
     def _check(self, row: Row, encoded: bytes, groups: set[str | None]) -> None:
         if self.endpoint != "chat" and (len(row.exchanges[0][0]) > 1 or "tools" in row.fields):
             raise bad_line(self.file, row.line, "it has several messages or tools. Use --endpoint chat")
+        if self.scored and not (row.reference or "").strip():
+            raise bad_line(self.file, row.line, "it has nothing to score against. Add a 'reference'")
         if len(groups) > _MOST_CLASSES:
             raise bad_line(self.file, row.line, f"there are over {_MOST_CLASSES} values of 'class'. Use fewer")
         try:
@@ -138,19 +143,27 @@ class Dataset:
                     content = [text, *(text_of(other.exchanges[0][0]) for other in others)]
                     text = " ".join(content)
                 turns.append(Turn(content, writer.estimate(text), tokens, exact_input=False, forced=forced))
-            yield Ask(turns, row.group, fields=row.fields)
+            greedy = {"temperature": 0} if self.scored else {}
+            yield Ask(turns, row.group, reference=row.reference if self.scored else None, fields=greedy | row.fields)
 
     @property
     def left_out(self) -> int:
         return len(self._too_long)
 
     def _most_output(self, row: Row, answer: str | None) -> int:
-        return self.output_tokens or row.output_tokens or len((answer or "").encode()) or UNFORCED_CAP
+        return (
+            self.output_tokens
+            or row.output_tokens
+            or (not self.scored and len((answer or "").encode()))
+            or UNFORCED_CAP
+        )
 
     def _output(self, row: Row, answer: str | None, writer: Writer) -> tuple[int, bool]:
         """Its tokens, and whether that length is forced."""
         if self.endpoint == "embeddings":
             return 0, False
+        if self.scored:
+            return self.output_tokens or row.output_tokens or UNFORCED_CAP, False
         tokens = self.output_tokens or row.output_tokens or (answer and writer.estimate(answer, ask_server=True))
         return (tokens, True) if tokens else (UNFORCED_CAP, False)
 
@@ -193,7 +206,9 @@ def _row(line: int, cells: dict[str, Any], turns: int | None) -> Row:
         raise BadRow("it has no message from the user. Add one, or delete the row")
     length = next((token_count(cells[name], name, 1) for name in _LENGTH_KEYS if name in cells), None)
     group = str(cells["class"]) if "class" in cells else None
-    return Row(line, exchanges, length, group, {name: cells[name] for name in _PASSED_ON if name in cells})
+    stated = (str(cells[name]) for name in _REFERENCE_KEYS if isinstance(cells.get(name), str | int | float))
+    reference = next(stated, exchanges[0][1] if exchanges else None)
+    return Row(line, exchanges, length, group, {name: cells[name] for name in _PASSED_ON if name in cells}, reference)
 
 
 def _message(given: dict[str, Any]) -> Message:

@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -90,6 +91,7 @@ def _may_be_cut(error: Exception, buffer: str) -> bool:
     return isinstance(error, json.JSONDecodeError) and (len(buffer) - error.pos < 16 or "Unterminated" in error.msg)
 
 
+@cache
 def column_key(header: str) -> str:
     return re.sub(r"[^a-z0-9]", "", header.lower())
 

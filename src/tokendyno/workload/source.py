@@ -20,6 +20,7 @@ class Ask(NamedTuple):
     turns: Sequence[Turn]  # each later one has only the user's new message
     group: str | None = None
     at_s: float | None = None  # in a trace
+    reference: str | None = None  # the right answer, where answers are scored
     fields: Mapping[str, Any] | None = None  # for the body, such as tools
 
 

@@ -23,7 +23,8 @@ def write_article(brief: Brief, out: Path, figure_kind: str) -> list[Path]:
     if figure_kind not in _FIGURE_KINDS:
         raise InputError(f"--figures: '{figure_kind}' is neither svg nor png.")
     if not any(sweep.points for sweep in brief.results.sweeps):
-        raise InputError("The results hold no finished point, so there is nothing to report.")
+        table = " `show --markdown` gives the table of configurations." if brief.results.configurations else ""
+        raise InputError(f"The results hold no finished point, so there is nothing to report.{table}")
     article = compose(brief, RequestFinder().latencies_of)
     if kind.startswith("htm"):
         files = {out: to_html(article, chart_library).encode(errors="replace")}

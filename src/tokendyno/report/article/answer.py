@@ -28,6 +28,7 @@ _MEANINGS = {
     Code.UNLIKE_REPEATS: "Repeats differ by over 20%",
     Code.OVERLOAD: "The queue kept growing",
     Code.RATE_LIMITED: "Requests were refused with a 429",
+    Code.LOW_ACCURACY: "The answers fall short of their reference",
     Code.THROTTLED: "A GPU was throttled",
     Code.INCOMPLETE: "A point is incomplete",
     Code.CLIENT_BOUND: "The client was the limit",

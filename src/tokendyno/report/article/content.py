@@ -16,6 +16,7 @@ from tokendyno.report.article.requests import FindLatencies, Requests
 from tokendyno.report.article.series import Series, series_of
 from tokendyno.report.comparison_view import comparison_blocks
 from tokendyno.report.document import Block, Column, Table, table_of, through
+from tokendyno.report.mlperf.verdicts import verdict_blocks
 from tokendyno.report.parts_view import TITLES, Joined, joined_parts, part_columns, parts_caption
 from tokendyno.report.results_view import NAME_COLUMNS, SUMMARY_COLUMNS
 from tokendyno.report.study_view import study_blocks
@@ -55,6 +56,7 @@ class Article(NamedTuple):
     requests: Requests
     comparison: list[Block]
     configurations: list[Block]
+    verdicts: list[Block]  # of LoadGen
     tables: list[DataTable]
     method: Method
 
@@ -101,6 +103,7 @@ def compose(brief: Brief, find_latencies: FindLatencies) -> Article:
         requests=requests,
         comparison=list(comparison_blocks(brief.comparison)) if brief.comparison else [],
         configurations=list(study_blocks(brief.results.configurations)) if brief.results.configurations else [],
+        verdicts=list(verdict_blocks(brief.results.sweeps)),
         tables=list(_tables(series)),
         method=method_of(series),
     )

@@ -92,6 +92,8 @@ def _arrivals(sweep: Sweep) -> str | None:
     settings = sweep.settings
     if not settings:
         return "at a rate" if any(level.rate for level in sweep.levels) else "closed loop"
+    if "scenario" in settings:
+        return f"MLPerf's LoadGen, {sweep.workload.details.get('scenario')}"
     if not sweep.points[0].open_loop:
         return "closed loop: each stream sends when its last reply has ended"
     kind = settings.get("arrivals") or ("gamma" if settings.get("burstiness") else "poisson")
@@ -161,7 +163,9 @@ def _command(sweep: Sweep) -> Iterator[str]:
         **_levels(sweep),
     }
     urls = settings.get("url", "URL")
-    yield from ("tokendyno", "bench", *(urls if isinstance(urls, list) else [str(urls)]))
+    yield from ("tokendyno", *(["mlperf", "run"] if "scenario" in settings else ["bench"]))
+    settings = {name: value for name, value in settings.items() if "scenario" not in settings or name != "repeats"}
+    yield from (urls if isinstance(urls, list) else [str(urls)])
     for name, value in settings.items():
         flag = flag_of(name)
         if (

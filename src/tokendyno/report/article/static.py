@@ -112,6 +112,7 @@ def _answer_blocks(article: Article) -> Iterator[Block]:
         )
         yield from (Text(warning, "warning") for warning in answer.warnings)
     yield from (Text(warning, "warning") for warning in article.warnings)
+    yield from article.verdicts
 
 
 def _method_blocks(article: Article) -> Iterator[Block]:

@@ -1,0 +1,1 @@
+"""Audits MLPerf Inference's published results, and runs its LoadGen against an endpoint."""

@@ -1,0 +1,116 @@
+"""Audits summaries and logs. Each check passes, fails, or says why it could not be made."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from tokendyno.core.errors import InputError
+from tokendyno.core.mlperf_limits import ROUNDS, SOURCE, accuracy_bounds
+from tokendyno.core.mlperf_results import Check, Checks, Efficiency
+from tokendyno.mlperf.inputs import Inputs
+from tokendyno.mlperf.log_checks import agree, log_verdicts, outcome
+from tokendyno.mlperf.logs import Log
+from tokendyno.mlperf.summary import Row, short_location
+
+_LOCATION_PARTS = 6  # division, submitter, "results", platform, model and scenario
+
+
+def run_checks(inputs: Inputs) -> Checks:
+    if not inputs.files:
+        raise InputError("There is no MLPerf summary or LoadGen log there. Give those, or a folder that holds them.")
+    notes: list[str] = []
+    rows = inputs.rows(notes) if inputs.summaries else []
+    checks = [check for row in rows for check in _accuracy(row)]
+    by_location: dict[str, list[Row]] = {}
+    for row in rows:
+        by_location.setdefault(row.location.lower(), []).append(row)
+    logged = set()
+    for log in (log for log in inputs.logs if not log.for_accuracy):
+        own = _row_of(log, by_location)
+        logged.add(own and own.location)
+        checks += [Check(str(log.file), *verdict) for verdict in log_verdicts(log, own)]
+    for one, other in itertools.combinations(inputs.summaries, 2):
+        checks += _agreement(one, other)
+    checks += [check for summary in inputs.summaries for check in _duplicates(summary)]
+    if unlogged := sum(row.location not in logged for row in rows):
+        checks.append(Check(f"{unlogged:,} rows", "logs", "not checked", "no log of theirs was given"))
+    counts = Counter(check.outcome for check in checks)
+    return Checks(
+        inputs=inputs.files,
+        rules=SOURCE,
+        passed=counts["pass"],
+        failed=counts["fail"],
+        not_checked=counts["not checked"],
+        checks=checks,
+        efficiency=[Efficiency(r.location, r.watts, r.per_watt, r.unit) for r in rows if r.watts and r.per_watt],
+        notes=notes,
+    )
+
+
+def _accuracy(row: Row) -> Iterator[Check]:
+    subject, bounds = f"{row.round} {row.location}", accuracy_bounds(row.model, row.round, row.scenario)
+    if row.division != "closed" or not bounds:
+        unknown = f"no threshold is on record for {row.model} in {row.round}"
+        yield Check(
+            subject, "accuracy", "not checked", unknown if row.division == "closed" else "not the closed division"
+        )
+        return
+    for name, (least, most) in bounds.items():
+        value = row.accuracy.get(name)
+        if value is None and len(bounds) == 1 and (bare := row.accuracy.get("")) is not None:
+            value = 100 * bare if bare <= 1 < least else bare  # v6.1 gives some as a share, without a name
+        if value is None:
+            yield Check(subject, name, "not checked", "the summary does not report it")
+        else:
+            wanted = f"{least:.10g} to {most:.10g}" if most else f"at least {least:.10g}"
+            yield Check(
+                subject, name, outcome(round(least, 9) <= value <= (most or value)), f"{value:.10g}, against {wanted}"
+            )
+
+
+def _row_of(log: Log, by_location: dict[str, list[Row]]) -> Row | None:
+    """A system may have the same location in several rounds. The log's path must then name its round."""
+    path = short_location(log.file.absolute().parent.as_posix()).lower()
+    candidates = by_location.get("/".join(path.split("/")[-_LOCATION_PARTS:]), [])
+    named = max((name for name in ROUNDS if name in path), key=path.rindex, default=None)
+    candidates = [row for row in candidates if named in (None, row.round)]
+    return candidates[0] if len({row.round for row in candidates}) == 1 else None
+
+
+def _duplicates(rows: Sequence[Row]) -> Iterator[Check]:
+    first: dict[tuple[str, ...], Row] = {}
+    for row in rows:
+        if (twin := first.setdefault(row.identity, row)) is not row:
+            yield Check(
+                f"{row.round} {row.location}",
+                "listed once",
+                "fail",
+                f"{row.file} has it in lines {twin.line} and {row.line}",
+            )
+
+
+def _agreement(one: Sequence[Row], other: Sequence[Row]) -> Iterator[Check]:
+    """Over the systems that both have, since a file may hold only some of a round's."""
+    shared = {(row.round, row.platform) for row in one} & {(row.round, row.platform) for row in other}
+    sides = [{row.identity: row for row in rows if (row.round, row.platform) in shared} for rows in (one, other)]
+    rounds = {round_ for round_, _ in shared}
+    if apart := sum(row.round in rounds and (row.round, row.platform) not in shared for row in (*one, *other)):
+        detail = f"{apart:,} rows are of systems that only one of {one[0].file.name} and {other[0].file.name} has"
+        yield Check(", ".join(sorted(rounds)), "summaries agree", "not checked", detail)
+    for identity in sides[0] | sides[1]:
+        ours, theirs = sides[0].get(identity), sides[1].get(identity)
+        row = ours or theirs
+        assert row
+        problems = _differences(ours, theirs) if ours and theirs else [f"only {row.file} has it"]
+        detail = "; ".join(problems) or f"in {one[0].file.name} and {other[0].file.name}"
+        yield Check(f"{row.round} {row.location}", "summaries agree", outcome(not problems), detail)
+
+
+def _differences(ours: Row, theirs: Row) -> list[str]:
+    names = ("unit", "accuracy", "accelerator", "accelerators", "availability", "errors", "inferred")
+    differing = [name for name in names if getattr(ours, name) != getattr(theirs, name)]
+    differing += [] if agree(ours.result, theirs.result) else ["result"]
+    return [
+        f"{name} is {getattr(ours, name)} in {ours.file.name} and {getattr(theirs, name)} in {theirs.file.name}"
+        for name in differing
+    ]

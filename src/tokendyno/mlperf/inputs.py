@@ -1,0 +1,86 @@
+"""Finds summaries and logs under the given paths."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tokendyno.core.errors import InputError
+from tokendyno.core.mlperf_results import Input, Step
+from tokendyno.formats.walking import each_file_once
+from tokendyno.mlperf.logs import Log, read_log
+from tokendyno.mlperf.summary import Row, read_summary
+
+_TABLES = (".csv", ".tsv", ".json")
+
+Filter = tuple[str, Callable[[Row], bool]]  # what it keeps, in words and as a test
+
+
+class Inputs(NamedTuple):
+    files: list[Input]
+    summaries: list[list[Row]]
+    logs: list[Log]
+
+    def rows(self, notes: list[str]) -> list[Row]:
+        """A result that several files hold counts once, from the fullest. One that a file holds twice stays twice."""
+        if not self.summaries:
+            raise InputError("There is no MLPerf summary there. Give a round's summary.csv or summary_results.json.")
+        rows, seen = list[Row](), set[tuple[str, ...]]()
+        for summary in sorted(self.summaries, key=len, reverse=True):
+            new = [row for row in summary if row.identity not in seen]
+            if len(new) < len(summary):
+                twice = len(summary) - len(new)
+                notes.append(f"Rows of {summary[0].file} that another file has too, and that count once: {twice}.")
+            rows += new
+            seen.update(row.identity for row in summary)
+        return rows
+
+
+def read_inputs(paths: Sequence[Path], with_logs: bool) -> Inputs:
+    inputs = Inputs([], [], [])
+    for file in each_file_once(paths, with_logs):
+        named, log = file in paths, read_log(file) if with_logs or file in paths else None
+        # In a round's repository, only summaries are worth opening among thousands of files.
+        likely = (
+            named
+            or (file.suffix.lower() in _TABLES and "summary" in file.name.lower())
+            or file.suffix.lower() == ".csv"
+        )
+        rows = read_summary(file) if likely and not log else None
+        if not (rows or log) and named:
+            raise InputError(f"{file} is neither an MLPerf summary with rows nor a LoadGen log. Give one of those.")
+        if rows or (log and with_logs):
+            inputs.files.append(Input(str(file), hashlib.sha256(file.read_bytes()).hexdigest()))
+            inputs.summaries.extend([rows] if rows else [])
+            inputs.logs.extend([log] if log else [])
+    return inputs
+
+
+def funnel(rows: Sequence[Row], filters: Iterable[Filter]) -> tuple[list[Row], list[Step]]:
+    kept, steps = list(rows), []
+    for keeps, test in filters:
+        before, kept = len(kept), list(filter(test, kept))
+        steps.append(Step(keeps, before - len(kept), len(kept)))
+    return kept, steps
+
+
+def category_filters(division: str, availability: str, suite: str) -> list[Filter]:
+    """`any` leaves one out."""
+    filters: dict[str, Filter] = {
+        "division": (f"{division} division", lambda row: row.division == division),
+        "availability": (availability, lambda row: row.availability == availability),
+        "suite": (suite, lambda row: suite in row.suites),
+    }
+    asked = {"division": division, "availability": availability, "suite": suite}
+    return [each for name, each in filters.items() if asked[name] != "any"]
+
+
+def unit_notes(rows: Iterable[Row]) -> list[str]:
+    counts = Counter(
+        (row.round, row.model, row.scenario, row.listed_unit) for row in rows if row.unit != row.listed_unit
+    )
+    return [
+        f"{round_} labels {model} {scenario} {unit}. By the round's rules it is tokens a second, and is taken so."
+        for round_, model, scenario, unit in counts
+    ]

@@ -1,0 +1,56 @@
+"""LoadGen, in a process of its own: it cannot be interrupted, and reads settings from its working directory.
+
+It sends each sample that it issues over a socket, and hears there of first tokens and completions.
+"""
+
+import json
+import os
+import socket
+import struct
+import sys
+import threading
+from typing import Any
+
+ISSUE = struct.Struct("QQq")  # the sample's id and index, and the monotonic time in ns
+REPLY = struct.Struct("Qq")  # the id, and the answer's tokens or FIRST_TOKEN
+FIRST_TOKEN = -1
+
+
+def _relay_replies(link: socket.socket, loadgen: Any) -> None:
+    response, stream = loadgen.QuerySampleResponse, link.makefile("rb")
+    try:
+        while len(record := stream.read(REPLY.size)) == REPLY.size:
+            identity, tokens = REPLY.unpack(record)
+            if tokens == FIRST_TOKEN:
+                loadgen.FirstTokenComplete([response(identity, 0, 0)])
+            else:
+                loadgen.QuerySamplesComplete([response(identity, 0, 0, tokens)])
+    finally:
+        os._exit(1)  # the client has gone, and LoadGen would wait for ever
+
+
+def main(link: socket.socket, values: dict[str, Any], library_size: int) -> None:
+    from time import monotonic_ns
+
+    import mlperf_loadgen as loadgen
+
+    def issue(samples: list[Any]) -> None:
+        now_ns = monotonic_ns()
+        link.sendall(b"".join([ISSUE.pack(sample.id, sample.index, now_ns) for sample in samples]))
+
+    settings, logging = loadgen.TestSettings(), loadgen.LogSettings()
+    settings.mode, settings.scenario = (
+        loadgen.TestMode.PerformanceOnly,
+        getattr(loadgen.TestScenario, values.pop("scenario")),
+    )
+    for name, value in values.items():
+        setattr(settings, name, value)
+    logging.enable_trace = False
+    threading.Thread(target=_relay_replies, args=[link, loadgen], daemon=True).start()
+    library = loadgen.ConstructQSL(library_size, library_size, lambda _: None, lambda _: None)
+    loadgen.StartTestWithLogSettings(loadgen.ConstructSUT(issue, lambda: None), library, settings, logging)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(socket.socket(fileno=int(sys.argv[1])), json.loads(sys.argv[2]), int(sys.argv[3]))

@@ -1,0 +1,107 @@
+"""Holds a LoadGen log against the rules, and against its row of the summary."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tokendyno.core.mlperf_limits import LEAST_DURATION_S, REFERENCES, ROUNDS, family_and_share, latency_limits
+from tokendyno.core.mlperf_results import Outcome
+from tokendyno.mlperf.logs import Log
+from tokendyno.mlperf.summary import TOKENS, Row
+
+_NS = {"Latency (ms)": 1e6, "Latency (s)": 1e9}
+_SUMMARY_DIGITS = 6
+
+Verdict = tuple[str, Outcome, str]  # the check, its outcome, and the evidence
+
+
+class Claim(NamedTuple):
+    """What a log is meant to be, from its row or else from its path."""
+
+    model: str | None
+    scenario: str | None
+    round: str | None
+
+
+def outcome(passed: bool) -> Outcome:
+    return "pass" if passed else "fail"
+
+
+def claim_of(log: Log, row: Row | None) -> Claim:
+    if row:
+        return Claim(row.model, row.scenario, row.round)
+    path = "/".join(log.file.absolute().parts[-8:]).lower().replace("llama3_1", "llama3.1")
+    scenario = "Interactive" if "interactive" in path and log.scenario == "Server" else log.scenario
+    model = max((name for name in REFERENCES if name in path), key=len, default=None)
+    return Claim(model, scenario, max((name for name in ROUNDS if name in path), key=path.rindex, default=None))
+
+
+def log_verdicts(log: Log, row: Row | None) -> Iterator[Verdict]:
+    yield "log is whole", outcome(not log.cut_off), f"it is cut off: {log.cut_off}" if log.cut_off else "to its end"
+    if log.cut_off:
+        return
+    yield "VALID", outcome(log.validity == "VALID"), "; ".join([log.validity or "it has no verdict", *log.unmet])
+    yield "no logged errors", outcome(not log.errors), f"errors: {log.errors}"
+    if not (least_ms := log.figures.get("min_duration_ms")):
+        yield "full length", "not checked", "the run had a count, and no least duration"
+    else:
+        yield (
+            "full length",
+            outcome(least_ms >= 1000 * LEAST_DURATION_S),
+            f"{least_ms / 1000:g} s, of {LEAST_DURATION_S}",
+        )
+    claim = claim_of(log, row)
+    if claim.scenario in ("Server", "Interactive"):
+        yield "latency limits", *_limits(log, claim)
+    yield (
+        "agrees with the summary",
+        *(_agreement(log, row) if row else ("not checked", "no row has this log's location")),
+    )
+
+
+def _limits(log: Log, claim: Claim) -> tuple[Outcome, str]:
+    if not claim.model:
+        return "not checked", "its path names no model"
+    if not (limits := latency_limits(claim.model, claim.scenario or "", claim.round)):
+        return (
+            "not checked",
+            f"no limit is on record for {claim.model} {claim.scenario} in {claim.round or 'any round'}",
+        )
+    parts, sound = [], True
+    for metric, limit_ms in limits.items():
+        set_ns, p99_ns = log.figures.get(f"limit_{metric}"), log.figures.get(f"p99_{metric}")
+        if set_ns is None or p99_ns is None:
+            return (
+                "not checked" if log.kind == "detail" else "fail",
+                f"the log has no limit or p99 for {metric.upper()}",
+            )
+        set_ms, p99_ms = set_ns / 1e6, p99_ns / 1e6
+        sound &= set_ms == limit_ms > p99_ms
+        parts.append(
+            f"{metric.upper()} p99 {p99_ms:,.1f} ms, with a limit of {set_ms:g}, where the rules have {limit_ms:g}"
+        )
+    return outcome(sound), "; ".join(parts)
+
+
+def _agreement(log: Log, row: Row) -> tuple[Outcome, str]:
+    if log.scenario != row.scenario.replace("Interactive", "Server"):
+        return "fail", f"the log's scenario is {log.scenario}, and the row's {row.scenario}"
+    if row.unit in _NS:
+        generates = family_and_share(row.model)[0] == "llama3.1-8b-edge"
+        logged = log.figures.get("p90_e2e" if generates else f"estimate_{row.scenario}")
+        logged = logged and logged / _NS[row.unit]
+    else:
+        logged = log.figures.get("tokens_per_s" if row.unit == TOKENS else "samples_per_s")
+    if logged is None:
+        return "not checked", f"the log has no figure in {row.unit}"
+    # A summary log gives a Server rate to two decimals.
+    slack = 0.005 if log.kind == "summary" and log.scenario == "Server" else 0
+    return outcome(
+        agree(logged, row.result, slack)
+    ), f"{logged:,.12g} in the log, and {row.result:,.12g} in the summary"
+
+
+def agree(ours: float, listed: float, slack: float = 0) -> bool:
+    """To the six digits that a round's summary keeps."""
+    half_unit = 0.5 * 10.0 ** (math.floor(math.log10(listed)) + 1 - _SUMMARY_DIGITS)
+    return abs(ours - listed) <= half_unit * (1 + 1e-9) + slack

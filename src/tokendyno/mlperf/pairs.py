@@ -1,0 +1,103 @@
+"""Offline and Server results of one system, side by side."""
+
+from collections.abc import Iterator, Sequence
+from statistics import median
+
+from tokendyno.core.errors import InputError
+from tokendyno.core.mlperf_limits import family_and_share
+from tokendyno.core.mlperf_results import Lone, Pairs, ScenarioPair, Spread
+from tokendyno.mlperf.inputs import Filter, Inputs, category_filters, funnel, unit_notes
+from tokendyno.mlperf.summary import TOKENS, Row
+from tokendyno.workload.rows import column_key
+
+_RELAXED = "Interactive rows count whatever `inferred` says, since rounds set it on all of them, measured or not."
+
+
+def find_pairs(inputs: Inputs, interactive: bool) -> Pairs:
+    notes, other = list[str](), "Interactive" if interactive else "Server"
+    rows = inputs.rows(notes)
+    eligible, steps = funnel(rows, _filters(other, rows))
+    groups: dict[frozenset[tuple[str, str]], dict[str, Row]] = {}
+    for row in eligible:
+        group = groups.setdefault(frozenset(_shared(row, interactive).items()), {})
+        if twin := group.get(row.scenario):
+            raise InputError(
+                f"{row.file}, lines {twin.line} and {row.line}: two {row.scenario} results of {row.model} on "
+                f"{row.system}, {twin.result:g} and {row.result:g}. Neither is chosen: delete the wrong one."
+            )
+        group[row.scenario] = row
+    pairs = [_pair(group["Offline"], group[other]) for group in groups.values() if len(group) == 2]
+    lone = [row for group in groups.values() if len(group) == 1 for row in group.values()]
+    return Pairs(
+        inputs=inputs.files,
+        rows=len(rows),
+        funnel=steps,
+        eligible=len(eligible),
+        pairs=sorted(pairs, key=lambda pair: (pair.round, pair.model, -pair.ratio_pct)),
+        unmatched=[_lone(row, rows, "Offline" if row.scenario == other else other, interactive) for row in lone],
+        spread=list(_spread(pairs)),
+        notes=[*notes, *[_RELAXED] * interactive, *unit_notes(eligible)],
+    )
+
+
+def _filters(other: str, rows: Sequence[Row]) -> list[Filter]:
+    served = {(row.round, row.model) for row in rows if row.scenario == "Interactive"}
+
+    def may_pair(row: Row) -> bool:
+        if other == "Interactive":
+            return (row.round, row.model) in served
+        return family_and_share(row.model)[0] != "whisper" and "-interactive" not in row.model
+
+    return [
+        *category_filters("closed", "available", "datacenter"),
+        ("not inferred", lambda row: not row.inferred or row.scenario == other == "Interactive"),
+        ("no errors", lambda row: not row.errors),
+        (f"in {TOKENS}, of a model with {other} results", lambda row: row.unit == TOKENS and may_pair(row)),
+        ("no power figure", lambda row: not row.has_power),
+        (f"Offline or {other}", lambda row: row.scenario in ("Offline", other)),
+    ]
+
+
+def _shared(row: Row, interactive: bool) -> dict[str, str]:
+    # The unit has been settled by the rules.
+    free = ("units", "performanceunits", *["inferred"] * interactive)
+    return {name: value for name, value in row.fields.items() if column_key(name) not in free}
+
+
+def _pair(offline: Row, other: Row) -> ScenarioPair:
+    return ScenarioPair(
+        **{name: getattr(offline, name) for name in ("round", "submitter", "system", "platform", "accelerator")},
+        accelerators=offline.accelerators,
+        model=offline.model,
+        scenario=other.scenario,
+        unit=offline.unit,
+        offline=offline.result,
+        server=other.result,
+        ratio_pct=100 * other.result / offline.result,
+    )
+
+
+def _lone(row: Row, rows: Sequence[Row], wanted: str, interactive: bool) -> Lone:
+    """Its nearest partner may be one that a filter took out."""
+    own = _shared(row, interactive)
+
+    def differences(candidate: Row) -> dict[str, tuple[str, str]]:
+        theirs = candidate.fields
+        return {name: (value, theirs.get(name, "")) for name, value in own.items() if value != theirs.get(name, "")}
+
+    alike = (each for each in rows if (each.file, each.model, each.scenario) == (row.file, row.model, wanted))
+    nearest = min(alike, key=lambda each: (each.submitter != row.submitter, len(differences(each))), default=None)
+    return Lone(
+        **{name: getattr(row, name) for name in ("round", "submitter", "system", "model", "scenario", "location")},
+        result=row.result,
+        nearest=nearest and nearest.location,
+        differences=differences(nearest) if nearest else {},
+    )
+
+
+def _spread(pairs: Sequence[ScenarioPair]) -> Iterator[Spread]:
+    by_model: dict[tuple[str, str], list[float]] = {}
+    for pair in pairs:
+        by_model.setdefault((pair.round, pair.model), []).append(pair.ratio_pct)
+    for key, ratios in sorted(by_model.items()):
+        yield Spread(*key, len(ratios), min(ratios), median(ratios), max(ratios), sum(ratio > 100 for ratio in ratios))

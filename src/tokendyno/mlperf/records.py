@@ -1,0 +1,139 @@
+"""The best result per accelerator, by model and scenario."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from tokendyno.core.errors import InputError, did_you_mean
+from tokendyno.core.mlperf_results import Record, Records
+from tokendyno.core.quantities import parse_amount
+from tokendyno.mlperf.inputs import Filter, Inputs, category_filters, funnel, unit_notes
+from tokendyno.mlperf.summary import SCENARIOS, Row
+
+_CHOICES = {
+    "division": ("closed", "open", "any"),
+    "availability": ("available", "preview", "rdi", "any"),
+    "suite": ("datacenter", "edge", "any"),
+}
+_DERIVED = "Results per accelerator are derived here, as the result over all accelerators. They are no MLPerf metric."
+
+Key = tuple[str, str, str]  # model, scenario and unit: other units are never ranked together
+
+
+class Question(NamedTuple):
+    division: str = "closed"
+    availability: str = "available"
+    suite: str = "datacenter"
+    accelerator: str | None = None
+    rounds: Sequence[str] = ()
+    against_accelerator: str | None = None
+    against_round: str | None = None
+    baselines: Sequence[str] = ()
+
+
+def find_records(inputs: Inputs, question: Question) -> Records:
+    for name, choices in _CHOICES.items():
+        if (value := getattr(question, name)) not in choices:
+            raise InputError(f"--{name}: '{value}' is not one of {', '.join(choices)}.")
+    if question.baselines and (question.against_accelerator or question.against_round):
+        raise InputError("--baseline goes with neither --against-accelerator nor --against-round. Give one.")
+    notes = [_DERIVED]
+    rows = inputs.rows(notes)
+    older = _rounds([question.against_round] if question.against_round else [], rows)
+    rounds = _rounds(question.rounds, rows) or {row.round for row in rows} - older or older
+    kept, steps = funnel(rows, _filters(question, question.accelerator, rounds, rows))
+    best = _best(kept)
+    records = {key: _record(row) for key, row in sorted(best.items(), key=lambda item: _order(item[0]))}
+    if question.against_accelerator or older:
+        rival = question.against_accelerator or question.accelerator
+        others = _best(funnel(rows, _filters(question, rival, older or rounds, rows))[0])
+        for key in records.keys() & others.keys():
+            records[key] = _against(
+                records[key], _figure(others[key]), f"{others[key].accelerator}, {others[key].round}"
+            )
+    for text in question.baselines:
+        key, value = _baseline(text, records)
+        records[key] = _against(records[key], value, "your baseline, unverified")
+    notes += [*unit_notes(best.values()), *_doubtful_counts(best.values())]
+    return Records(inputs=inputs.files, rows=len(rows), funnel=steps, records=list(records.values()), notes=notes)
+
+
+def _rounds(asked: Iterable[str], rows: Sequence[Row]) -> set[str]:
+    rounds, present = {"v" + text.lower().removeprefix("v") for text in asked}, sorted({row.round for row in rows})
+    if unknown := rounds.difference(present):
+        raise InputError(f"The summaries have no round {min(unknown)}. They have {', '.join(present)}.")
+    return rounds
+
+
+def _filters(question: Question, accelerator: str | None, rounds: set[str], rows: Sequence[Row]) -> list[Filter]:
+    def has_name(row: Row) -> bool:
+        # At the start of a word, so that B200 is not GB200.
+        return bool(re.search(rf"(?<![a-z0-9]){re.escape((accelerator or '').lower())}", row.accelerator.lower()))
+
+    if not any(map(has_name, rows)):
+        names = sorted({row.accelerator for row in rows if row.accelerators})
+        some = "; ".join(names[:: max(1, len(names) // 8)])
+        raise InputError(f"No accelerator's name has a word that begins with '{accelerator}'. They include: {some}.")
+    return [
+        (f"of {', '.join(sorted(rounds))}", lambda row: row.round in rounds),
+        *category_filters(question.division, question.availability, question.suite),
+        ("no errors", lambda row: not row.errors),
+        ("with accelerators", lambda row: bool(row.accelerators)),
+        *([(f"on {accelerator}", has_name)] if accelerator else []),
+    ]
+
+
+def _is_rate(unit: str) -> bool:
+    return unit.endswith("/s")
+
+
+def _figure(row: Row) -> float:
+    return row.result / (row.accelerators or 1) if _is_rate(row.unit) else row.result
+
+
+def _best(rows: Iterable[Row]) -> dict[Key, Row]:
+    """v5.0 has Interactive as a model of its own, whose Offline rows repeat the plain model's."""
+    groups: dict[Key, list[Row]] = {}
+    for row in rows:
+        if "-interactive" not in row.model or row.scenario == "Interactive":
+            groups.setdefault((row.model.replace("-interactive", ""), row.scenario, row.unit), []).append(row)
+    return {
+        key: (max if _is_rate(key[2]) else min)(group, key=_figure)._replace(model=key[0])
+        for key, group in groups.items()
+    }
+
+
+def _order(key: Key) -> tuple[str, int, str]:
+    return key[0], list(SCENARIOS.values()).index(key[1]), key[2]
+
+
+def _record(row: Row) -> Record:
+    shared = set(Record.__struct_fields__) & set(Row._fields)
+    per_accelerator = _figure(row) if _is_rate(row.unit) else None
+    return Record(
+        **{name: getattr(row, name) for name in shared}, per_accelerator=per_accelerator, per_watt=row.per_watt
+    )
+
+
+def _against(record: Record, figure: float, label: str) -> Record:
+    ratio = record.per_accelerator / figure if record.per_accelerator else figure / record.result
+    return replace(record, against=figure, against_label=label, ratio=ratio)
+
+
+def _baseline(text: str, records: Iterable[Key]) -> tuple[Key, float]:
+    keys = {f"{key[0]}:{key[1]}".lower(): key for key in records}
+    name, equals, value = (part.strip() for part in text.lower().partition("="))
+    if name not in keys or not equals:
+        hint = did_you_mean(name, keys) if equals else ""
+        raise InputError(f"--baseline: '{text}' is not MODEL:SCENARIO=FIGURE for one of the records.{hint}")
+    return keys[name], parse_amount(value, "--baseline")
+
+
+def _doubtful_counts(rows: Iterable[Row]) -> Iterable[str]:
+    return dict.fromkeys(
+        f"{row.system} is listed with {row.accelerators} accelerators, which is used here, but named with {named[1]}."
+        for row in rows
+        if (named := re.fullmatch(r"[^(]*\(x(\d+)\)", row.accelerator)) and int(named[1]) != row.accelerators
+    )

@@ -1,0 +1,185 @@
+"""`mlperf run`: LoadGen's scenarios against an endpoint, saved as a normal run folder."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace as changed
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from tokendyno.analysis.metrics import latencies
+from tokendyno.analysis.objectives import Misses, judge
+from tokendyno.analysis.search import next_load
+from tokendyno.api import load
+from tokendyno.core.errors import CannotWrite, InputError, Interrupted, RunError
+from tokendyno.core.mlperf_limits import LEAST_DURATION_S
+from tokendyno.core.progress import Progress, Status
+from tokendyno.core.quantities import parse_amount, parse_seconds, split_list
+from tokendyno.core.results import LOST_SERVER, Load, Point, Results
+from tokendyno.core.samples import Request
+from tokendyno.core.slo import optional_slo
+from tokendyno.formats.run_file import StoredSweep
+from tokendyno.measure.bench import Prepared, new_run
+from tokendyno.measure.options import Options
+from tokendyno.measure.point import measure_point
+from tokendyno.measure.stages import Stage
+from tokendyno.measure.supervision import Supervision
+from tokendyno.measure.target import Batch
+from tokendyno.mlperf.bridge import LoadgenLoop
+from tokendyno.mlperf.scenarios import SERVED, Scenario, plan_scenario
+from tokendyno.wire.loop import Loop, Rules, Tally
+from tokendyno.wire.streams import Replica
+from tokendyno.writing.report import write_run_report
+
+_OFFLINE_CAP = 256
+_PILOT_WAVES = 2
+_OFFLINE_TRIES, _MOST_SEARCH_RUNS = 3, 12
+_OWN_OPTIONS = ("scenario", "benchmark", "slo", "rate", "duration", "requests")
+
+
+def run_loadgen(arguments: Mapping[str, Any], out: Path | None, report: bool, progress: Progress) -> Results:
+    """`arguments` are those of `bench`, and `scenario` and `benchmark`."""
+    options = Options(arguments)
+    given, rates = options.given, options.listed("rate", parse_amount)
+    duration_s = parse_seconds(given.get("duration", LEAST_DURATION_S), "--duration")
+    plan = partial(plan_scenario, benchmark=given.get("benchmark"), own=optional_slo(given.get("slo"), None))
+    names = split_list(given.get("scenario", "offline,server"))
+    scenarios = list(
+        dict.fromkeys(plan(name, duration_s=duration_s, queries=options.whole("requests")) for name in names)
+    )
+    if rates and not any(each.name in SERVED for each in scenarios):
+        raise InputError("--rate is the target of Server or Interactive. Add one to --scenario, or leave it out.")
+    if not find_spec("mlperf_loadgen"):
+        raise InputError("LoadGen is an extra. Install it: pip install '.[loadgen]'")
+    passed_on = {name: value for name, value in given.items() if name not in _OWN_OPTIONS} | {"rate": 1}
+    with new_run(passed_on, out, progress, Supervision()) as prepared:
+        if len(prepared.sources) > 1 or not prepared.target.settings.content.streamed:
+            raise InputError("mlperf run takes one --profile or a --dataset, on the chat or the completions endpoint.")
+        prepared.run.settings |= {name: given.get(name) for name in _OWN_OPTIONS} | {
+            "scenario": [s.name for s in scenarios]
+        }
+        runner, path = _Runner(prepared, progress), prepared.folder.path
+        progress.say(f"Saving to {path}")
+        try:
+            runner.run_all(scenarios, rates)
+        except KeyboardInterrupt:
+            raise Interrupted("Interrupted. Finished runs are saved.", _results(path)) from None
+        except RunError as error:
+            raise RunError(str(error), _results(path)) from None
+    results = _results(path)
+    if report:
+        write_run_report(results, progress)
+    if invalid := [each.scenario for each in results.loadgen if not each.valid]:
+        raise RunError(f"There is no valid {' or '.join(invalid)} run. The runs are saved in {path}.", results)
+    return results
+
+
+def _results(path: Path) -> Results:
+    return replace(load(path), folder=str(path))
+
+
+class _Runner:
+    def __init__(self, prepared: Prepared, progress: Progress) -> None:
+        self._target, (self._source,), self._run, self._folder = prepared
+        self._progress = progress
+        self._blank, self._run.sweeps = self._run.sweeps[0], []
+        caps = self._target.settings.pacing.concurrency
+        self._cap = min(caps[0] if caps else _OFFLINE_CAP, self._target.most_streams)
+        self._offline_rps: float | None = None
+        self._runs = 0
+
+    def run_all(self, scenarios: Sequence[Scenario], rates: Sequence[float] | None) -> None:
+        for scenario in scenarios:
+            details = self._blank.workload.details | {"scenario": scenario.name}
+            workload = replace(
+                self._blank.workload, details=details, label=f"{self._blank.workload.name} {scenario.name}"
+            )
+            self._run.sweeps.append(sweep := StoredSweep(workload=workload, slo=scenario.slo, rows=self._blank.rows))
+            self._folder.save(self._run)
+            if scenario.name == "Offline":
+                self._offline(scenario, sweep)
+            elif scenario.name == "SingleStream":
+                self._test(scenario, sweep, Load(1), 4 * self._pilot_rps(1))  # too low a guess runs out of queries
+            elif rates:
+                for rate in rates:
+                    self._test(scenario, sweep, Load(None, rate), rate)
+            else:
+                self._search(scenario, sweep)
+        self._run.finished = True
+        self._folder.save(self._run)
+
+    def _pilot_rps(self, streams: int) -> float:
+        """LoadGen must be told the rate ahead, to know how many samples to draw."""
+        self._progress.say(f"Estimating the rate, at concurrency {streams}")
+        stage = Stage.closed(streams, _PILOT_WAVES * streams)
+        batch = Batch(self._source, stage, [self._runs, 0, 0, 3], warming_up=True, full_length=True)
+        samples = self._target.send(batch)[0].samples
+        if not (completed := sum(not sample.error for sample in samples)):
+            raise RunError(f"Every request failed at concurrency {streams}: {samples[0].error}. Read the server's log.")
+        return completed / max(sample.end_s for sample in samples)
+
+    def _offline(self, scenario: Scenario, sweep: StoredSweep) -> None:
+        rate = self._pilot_rps(self._cap)
+        for _ in range(_OFFLINE_TRIES):
+            point = self._test(scenario, sweep, Load(self._cap), 1.1 * rate)
+            rate = self._offline_rps = point.request_rps or rate
+            if point.failed or (point.duration_s or 0) >= scenario.duration_s:
+                return
+
+    def _search(self, scenario: Scenario, sweep: StoredSweep) -> None:
+        assert scenario.slo
+        saturated_rps = self._offline_rps or self._pilot_rps(self._cap)
+        rate: float | None = float(f"{0.8 * saturated_rps:.3g}")
+        points: list[Point] = []
+        while rate and len(points) < _MOST_SEARCH_RUNS:
+            points.append(point := self._test(scenario, sweep, Load(None, rate), rate, may_end_early=True))
+            assert point.loadgen
+            # LoadGen has judged what it saw, the client's lateness included.
+            judged = [replace(each, client_bound=False) for each in points]
+            highest = max(1.1 * saturated_rps, 1.1 * max(each.rate or 0 for each in points))
+            rate = next_load(judged, "rate", scenario.slo, 1, (0.001, highest)) if point.completed else None
+        sweep.stop_reason = f"{len(points)} runs did not narrow the rate to 5%" if rate else None
+
+    def _test(
+        self, scenario: Scenario, sweep: StoredSweep, at: Load, rate: float, may_end_early: bool = False
+    ) -> Point:
+        target, rows = self._target, self._source.rows
+        self._runs += 1
+        logs = f"loadgen/{self._runs:02}-{scenario.name}" + (f"-{at.rate:g}" if at.rate else "")
+        try:
+            (self._folder.path / logs).mkdir(parents=True)
+        except OSError as error:
+            raise CannotWrite(f"Cannot write to {self._folder.path}: {error.strerror}. Make room there.") from None
+        settings = scenario.loadgen_settings(rate, target.seed, whole_passes=bool(rows))
+        planned = max(scenario.queries, round(rate * scenario.duration_s), rows or 0)
+        hopeless = Misses(scenario.slo, planned).hopeless if may_end_early and scenario.slo else None
+
+        def driver(replicas: Sequence[Replica], requests: Iterator[Request], rules: Rules) -> Loop:
+            cap = at.concurrency or target.most_streams
+            rules, folder = changed(rules, hopeless=hopeless), self._folder.path / logs
+            return LoadgenLoop(replicas, requests, rules, settings=settings, logs=folder, rows=rows, cap=cap)
+
+        label = scenario.name + (f" at {at.short}" if at.rate else "")
+        stage = Stage(at, rows, arrivals_s=0 if at.rate else None)
+        batch = Batch(self._source, stage, [self._runs, 0, 0, 4], pattern=1, driver=driver)
+
+        def on_tick(tally: Tally, _: bool) -> None:
+            share = min(1, tally.elapsed_s / scenario.duration_s, (tally.completed + tally.failed) / scenario.queries)
+            self._progress.update(Status(label=label, completed=tally.completed, failed=tally.failed, share_done=share))
+
+        repeat = 1 + sum(stored.summary.load == at for stored in sweep.points)
+        point, samples = measure_point(target, batch, repeat, self._progress, on_tick)
+        data = "your own data" if rows else "random prompts"
+        verdict = scenario.verdict(point, self._folder.path, logs, data)
+        point = judge(point, latencies(samples), scenario.slo) if scenario.slo else point
+        point = replace(point, loadgen=verdict, slo_met=verdict.valid if scenario.slo else None)
+        if not samples:
+            raise RunError(f"{label}: LoadGen sent nothing. Read {self._folder.path / logs}.")
+        sweep.rows_sent += len(samples)
+        self._folder.add_point(self._run, sweep, point, samples, list(map(str, target.settings.urls)))
+        self._progress.say(f"{label}: {'VALID' if verdict.valid else 'INVALID: ' + '; '.join(verdict.reasons)}")
+        if point.incomplete_reason == LOST_SERVER:
+            raise RunError(f"{label}: {LOST_SERVER}. Read its log, and start it again.")
+        return point

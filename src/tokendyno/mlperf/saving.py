@@ -1,0 +1,39 @@
+"""Pairs and records as files."""
+
+import csv
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import astuple
+
+from tokendyno.core.errors import InputError
+from tokendyno.core.mlperf_results import Pairs, Record, Records, ScenarioPair
+from tokendyno.formats.own_csv import csv_cell
+from tokendyno.report.markdown import to_markdown
+from tokendyno.report.mlperf.views import pairs_blocks, records_blocks
+from tokendyno.writing.saving import save_apart_from
+
+
+def save_findings(findings: Sequence[Pairs | Records], out: Path, title: str | None = None) -> None:
+    kind = out.suffix.lower()
+    if kind in (".html", ".htm"):
+        from tokendyno.report.mlperf.page import mlperf_page
+
+        text = mlperf_page(findings, title)
+    elif kind == ".md":
+        text = "\n".join(to_markdown(pairs_blocks(f) if isinstance(f, Pairs) else records_blocks(f)) for f in findings)
+    elif kind == ".csv" and len(findings) == 1:
+        text = _csv(findings[0])
+    else:
+        raise InputError(f"--out: {out} must end in {'.csv, ' * (len(findings) == 1)}.md or .html.")
+    save_apart_from({each.file for each in findings[0].inputs}, text.encode(errors="replace"), out)
+
+
+def _csv(found: Pairs | Records) -> str:
+    names, rows = (ScenarioPair, found.pairs) if isinstance(found, Pairs) else (Record, found.records)
+    output = io.StringIO()
+    writer = csv.writer(output)
+    writer.writerow(name + "_derived" * (name == "per_accelerator") for name in names.__struct_fields__)
+    writer.writerows(map(csv_cell, astuple(row)) for row in rows)
+    return output.getvalue()

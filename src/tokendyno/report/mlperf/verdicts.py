@@ -1,0 +1,39 @@
+"""LoadGen's verdicts on the user's own server."""
+
+from collections.abc import Iterator, Sequence
+
+from tokendyno.analysis.loadgen import loadgen_outcomes
+from tokendyno.core.results import LoadgenOutcome, Sweep
+from tokendyno.report.document import Block, Column, Text, figure, table_of
+
+_COLUMNS: list[Column[LoadgenOutcome]] = [
+    Column("scenario", lambda each: each.scenario, numeric=False),
+    Column("verdict", lambda each: "VALID" if each.valid else "INVALID", numeric=False),
+    Column("target\nreq/s", lambda each: figure(each.rate)),
+    Column("invalid\nat", lambda each: figure(each.invalid_at) if each.valid else "", 2),
+    Column("tok/s", lambda each: figure(each.tokens_per_s)),
+    Column("of\nOffline", lambda each: f"{each.ratio_pct:.1f}%" if each.ratio_pct else ""),
+    Column("samples\n/s", lambda each: figure(each.samples_per_s), 1),
+    Column("TTFT\np99", lambda each: figure(each.p99_ttft_ms)),
+    Column("TPOT\np99", lambda each: figure(each.p99_tpot_ms)),
+    Column("E2E\np90", lambda each: figure(each.p90_e2e_ms)),
+    Column("logs", lambda each: each.logs, 3, numeric=False),
+]
+
+
+def verdict_lines(sweeps: Sequence[Sweep]) -> Iterator[str]:
+    for verdict in loadgen_outcomes(sweeps):
+        at = f" at {verdict.rate:g} req/s" if verdict.rate else ""
+        speed = f", with {figure(verdict.tokens_per_s)} tok/s" if verdict.tokens_per_s else ""
+        said = f"VALID{at}{speed}" if verdict.valid else f"INVALID{at}: {'; '.join(verdict.reasons)}"
+        labels = "; ".join(verdict.labels)
+        yield f"LoadGen's {verdict.scenario} run is {said}. This is no official MLPerf result: {labels}."
+
+
+def verdict_blocks(sweeps: Sequence[Sweep]) -> Iterator[Block]:
+    if outcomes := loadgen_outcomes(sweeps):
+        yield from (
+            Text("LoadGen's verdicts, which are no official MLPerf results", "heading"),
+            table_of(outcomes, _COLUMNS),
+        )
+        yield Text("LoadGen's own figures, for each scenario's best valid run or else its last. Times in ms.", "aside")

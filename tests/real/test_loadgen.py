@@ -1,0 +1,114 @@
+"""MLPerf's real LoadGen, against the simulator and scripted servers."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import tokendyno
+from support.command import run, strict_json
+from support.mock_server import CLOSE, answer, text
+from tokendyno.core.progress import Progress
+from tokendyno.mlperf.running import run_loadgen
+
+pytest.importorskip("mlperf_loadgen")
+
+
+def loadgen(server, **options):
+    common = {"url": getattr(server, "url", server), "duration": 1, "tokenizer": "none"}
+    common |= {} if "dataset" in options else {"profile": "40x8"}
+    try:
+        return run_loadgen(common | options, Path("run"), False, Progress())
+    except tokendyno.RunError as error:
+        return error.results
+
+
+def test_offline_and_server_are_valid_and_the_search_finds_the_highest_rate(simulate):
+    flags = [
+        "--benchmark",
+        "llama3.1-8b",
+        "--profile",
+        "40x16",
+        "--duration",
+        "2s",
+        "--concurrency",
+        "8",
+        "--out",
+        "run",
+        "--json",
+    ]
+    done = run("mlperf", "run", simulate("--max-batch=2", "--speed=10"), *flags)
+    results = strict_json(done.stdout)
+    offline, server = results["loadgen"]
+    assert (done.returncode, offline["valid"], server["valid"]) == (0, True, True)
+    assert server["ratio_pct"] == pytest.approx(100 * server["tokens_per_s"] / offline["tokens_per_s"])
+    assert server["invalid_at"] <= 1.11 * server["rate"]
+    log = Path("run", server["logs"], "mlperf_log_summary.txt").read_text()
+    assert all(
+        line in log for line in ("Result is : VALID", "ttft_latency (ns): 2000000000", "tpot_latency (ns): 100000000")
+    )
+    assert offline["tokens_per_s"] == pytest.approx(results["sweeps"][0]["points"][-1]["output_tps"], rel=0.05)
+    assert server["labels"] == [
+        "shortened (2s and not 600s, under the 13,368 samples of llama3.1-8b)",
+        "random prompts",
+    ]
+    assert "no official MLPerf result" in Path("run/report.html").read_text()
+
+
+def test_a_missed_limit_is_invalid_and_loadgen_sees_the_first_token(serve):
+    results = loadgen(
+        serve(lambda call: answer(call, 0.1, 0.02)), scenario="server", rate=50, requests=30, slo="ttft<80ms"
+    )
+    (outcome,) = results.loadgen
+    assert (outcome.valid, "a latency limit was missed" in outcome.reasons) == (False, True)
+    assert 100 < outcome.p99_ttft_ms < 230
+    assert "Result is : INVALID" in Path("run", outcome.logs, "mlperf_log_summary.txt").read_text()
+
+
+@pytest.mark.parametrize("fault", [[text("a"), CLOSE], [CLOSE], [60]], ids=["cut", "closed", "stalled"])
+def test_a_failed_request_makes_the_run_invalid_and_does_not_hang_it(serve, fault):
+    server = serve(lambda call: fault if call.number in (20, 21) else answer(call, 0.01, 0))
+    (outcome,) = loadgen(server, scenario="singlestream", timeout=0.3).loadgen
+    assert (outcome.valid, "requests failed" in outcome.reasons[0], outcome.tokens_per_s) == (False, True, None)
+
+
+def test_a_lost_server_ends_the_run(serve):
+    def die(call):
+        if call.number > 3:
+            server.stop()
+        yield from answer(call)
+
+    server = serve(die)
+    (outcome,) = loadgen(server, scenario="server", rate=50, slo="e2e<1s", duration=600).loadgen
+    assert "LoadGen was stopped, since the server stopped answering" in outcome.reasons
+
+
+def test_a_dataset_is_sent_in_whole_passes_and_scored(serve):
+    Path("sums.jsonl").write_text(
+        "".join(json.dumps({"prompt": f"{n}", "reference": "word word" if n else "no"}) + "\n" for n in range(5))
+    )
+    server = serve(lambda call: answer(call, 0.01, 0, tokens=2))
+    results = loadgen(
+        server, scenario="singlestream", dataset="sums.jsonl", score="exact_match", duration=0.1, requests=70, warmup=0
+    )
+    point = results.sweeps[0].points[0]
+    assert (results.loadgen[0].valid, point.quality.scores) == (True, {"exact_match": 80})
+    (passes,) = set(Counter(call.prompt for call in server.calls[2:]).values())
+    assert passes >= 14
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "Server needs latency limits"),
+        ({"benchmark": "deepseek"}, "Did you mean 'deepseek-r1'"),
+        ({"benchmark": "gptj", "scenario": "interactive"}, "no Interactive limits"),
+        ({"slo": "mean:ttft<1s"}, "LoadGen tests the p99"),
+        ({"scenario": "offline", "rate": 5}, "target of Server"),
+    ],
+)
+def test_a_bad_option_is_refused_before_any_load(serve, options, message):
+    with pytest.raises(tokendyno.InputError, match=message):
+        loadgen(server := serve(), **options)
+    assert server.calls == []
