@@ -1,6 +1,5 @@
 """Facts that a file lacks, from its path: by name patterns, and by a TOML file of globs."""
 
-import json
 import re
 import tomllib
 from collections.abc import Iterable
@@ -8,6 +7,7 @@ from fnmatch import translate
 from pathlib import Path
 from typing import Any
 
+from tokendyno.core.documents import text_of
 from tokendyno.core.errors import InputError
 from tokendyno.core.setup import Setup, fact_key, parse_facts, typed_fact
 
@@ -87,7 +87,7 @@ def _read_facts(file: Path) -> tuple[Setup, dict[str, Setup]]:
     try:
         raw = file.read_bytes()
         # Floats stay text until they are typed, since a driver 595.10 is not 595.1.
-        document = tomllib.loads(raw.decode(json.detect_encoding(raw)), parse_float=_FloatText)
+        document = tomllib.loads(text_of(raw), parse_float=_FloatText)
     except OSError as error:
         raise InputError(f"--facts: cannot read {file}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:

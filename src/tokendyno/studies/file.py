@@ -1,7 +1,6 @@
 """A study's TOML file, with every key and type checked."""
 
 import inspect
-import json
 import os
 import tomllib
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from tokendyno.api import bench
+from tokendyno.core.documents import text_of
 from tokendyno.core.errors import InputError, did_you_mean
 from tokendyno.core.flags import flag_of
 from tokendyno.core.quantities import parse_seconds
@@ -62,7 +62,7 @@ class StudyFile(Struct, frozen=True, kw_only=True):
 def read_study(file: Path) -> StudyFile:
     try:
         raw = file.read_bytes()
-        document = tomllib.loads(raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n"))
+        document = tomllib.loads(text_of(raw))
     except OSError as error:
         raise InputError(f"cannot read it: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:

@@ -1,16 +1,15 @@
 """A model's own tokenizer and chat template, from a folder or the Hugging Face Hub."""
 
 import json
-import logging
 import os
 import re
-import threading
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from tokendyno.core.errors import InputError
+from tokendyno.workload.hub import hub_folder
 
 _FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 _WORD_IDS = 20_000  # low ids are the frequent pieces
@@ -83,33 +82,9 @@ def load_tokenizer(name: str, patience_s: float) -> Tokenizer:
             return Tokenizer(name, path)
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
         raise InputError(f"--tokenizer: there is no folder {name}. {_FIX}")
-    return Tokenizer(name, _hub_folder(name, patience_s))
-
-
-def _hub_folder(name: str, patience_s: float) -> Path:
-    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    cached = try_to_load_from_cache(name, _FILES[0])
-    if isinstance(cached, str) and try_to_load_from_cache(name, _FILES[1]):
-        return Path(cached).parent
-    found: list[Path] = [Path(cached).parent] if isinstance(cached, str) else []
-
-    def download() -> None:
-        with suppress(Exception):  # every failure means the same here; only the first file is required
-            get_hf_file_metadata(hf_hub_url(name, _FILES[0]))  # fails at once offline, where a download would retry
-            for file in _FILES:
-                found.append(Path(hf_hub_download(name, file)).parent)
-
-    # A network that drops packets keeps the Hub client waiting for minutes, and it logs each try.
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    with disable_progress_bars():
-        thread = threading.Thread(target=download, daemon=True)
-        thread.start()
-        thread.join(patience_s)
-    if not found:
+    if not (folder := hub_folder(name, _FILES, patience_s)):
         raise InputError(
             f"--tokenizer: '{name}' is no folder, and its tokenizer.json could not be fetched from the Hub "
             f"(a gated model needs HF_TOKEN). {_FIX}"
         )
-    return found[-1]
+    return Tokenizer(name, folder)

@@ -1,0 +1,74 @@
+"""A model's shape, as far as it decides memory and speed."""
+
+import math
+
+from msgspec import Struct
+
+
+class Attention(Struct, frozen=True, kw_only=True):
+    """One layer that keeps a KV cache."""
+
+    heads: int
+    pair_width: int  # of a head's query and value together
+    kv_heads: int  # a latent cache has one, which every rank keeps
+    kv_width: int  # elements of a token in each
+    index_bytes: int = 0  # of a token, for sparse attention's indexer
+    window: int | None = None
+    top_k: int | None = None
+
+    def kv_bytes(self, tp: int, element_bytes: float) -> float:
+        return math.ceil(self.kv_heads / tp) * self.kv_width * element_bytes + self.index_bytes
+
+
+class Architecture(Struct, frozen=True, kw_only=True):
+    name: str
+    family: str
+    layers: int
+    heads: int
+    attention: tuple[Attention, ...]
+    shared_params: float  # of the layers, those that every token uses
+    embedding_params: float  # of one table
+    tied_embeddings: bool
+    expert_params: float  # of all routed experts
+    experts_share: float  # that one token uses; 1 for a dense model
+    state_bytes: float  # of a request in all Mamba or linear layers, before they are split over ranks
+    context_length: int | None
+    precision: str  # of the checkpoint
+
+    @property
+    def table_params(self) -> float:
+        return self.embedding_params * (1 if self.tied_embeddings else 2)
+
+    @property
+    def total_params(self) -> float:
+        return self.shared_params + self.table_params + self.expert_params
+
+    @property
+    def active_params(self) -> float:
+        """With the output head, and without the input table, which is only looked up."""
+        return self.shared_params + self.embedding_params + self.expert_params * self.experts_share
+
+    @property
+    def attention_parity_tokens(self) -> float:
+        """The prompt length at which attention costs as much as the rest of a prefill."""
+        width = sum(layer.heads * layer.pair_width for layer in self.attention if not layer.window)
+        return 2 * self.active_params / width if width else math.inf
+
+    @property
+    def tp_sizes(self) -> list[int]:
+        """The powers of two that split the heads evenly."""
+        return [2**power for power in range(7) if self.heads % 2**power == 0]
+
+    @property
+    def traits(self) -> list[str]:
+        layers = self.attention
+        found = {
+            "MLA": any(layer.kv_heads == 1 and layer.kv_width != layer.pair_width for layer in layers),
+            "GQA": any(layer.kv_heads < layer.heads and layer.kv_width == layer.pair_width for layer in layers),
+            "MHA": any(layer.kv_heads == layer.heads for layer in layers),
+            "sparse attention": any(layer.top_k for layer in layers),
+            "sliding window": any(layer.window for layer in layers),
+            "recurrent layers": bool(self.state_bytes),
+            "MoE": bool(self.expert_params),
+        }
+        return [name for name, present in found.items() if present]

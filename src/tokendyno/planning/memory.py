@@ -1,0 +1,88 @@
+"""What a model takes of each GPU's memory, and how many requests fit in the rest."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tokendyno.planning.architecture import Architecture
+from tokendyno.planning.gpus import Gpu
+
+GIB = 2**30
+# With the scales of each block of 16, 32 and 128 values.
+WEIGHT_BYTES = {"bf16": 2.0, "fp8": 1.0, "nvfp4": 0.5625, "mxfp4": 0.53125, "int4": 0.515625}
+KV_BYTES = {"bf16": 2.0, "fp8": 1.0}
+_NVFP4_LOADED = 1.2  # five large models took 1.17 to 1.25 times their nominal size, with what is left in BF16 or copied
+
+
+class Placement(Struct, frozen=True, kw_only=True):
+    """A model on a group of GPUs. Bytes are for each GPU."""
+
+    model: Architecture
+    gpu: Gpu
+    precision: str
+    kv_dtype: str = "bf16"
+    tp: int = 1
+    dp_attention: bool = False  # each rank attends to its own requests, and only the experts are split
+    memory_fraction: float = 0.9
+    loaded_gib: float | None = None  # as measured, on all GPUs together
+
+    def at(self, tp: int) -> "Placement":
+        return replace(self, tp=tp)
+
+    @property
+    def attention_tp(self) -> int:
+        return 1 if self.dp_attention else self.tp
+
+    @property
+    def expert_bytes(self) -> float:
+        return self.model.expert_params * WEIGHT_BYTES[self.precision] / self.tp
+
+    @property
+    def shared_bytes(self) -> float:
+        """Checkpoints keep their tables in BF16, and those of an MoE in 4 bits keep all but the experts so."""
+        model, size = self.model, WEIGHT_BYTES[self.precision]
+        each = 2 if size < 1 and model.expert_params else size
+        return (model.shared_params * each + model.table_params * 2) / self.attention_tp
+
+    @property
+    def weight_bytes(self) -> float:
+        if self.loaded_gib:
+            return self.loaded_gib * GIB / self.tp
+        seen = _NVFP4_LOADED * self.model.total_params * WEIGHT_BYTES["nvfp4"] / self.tp
+        return max(self.expert_bytes + self.shared_bytes, seen if self.precision == "nvfp4" else 0)
+
+    @property
+    def free_bytes(self) -> float:
+        return self.gpu.memory_gib * GIB * self.memory_fraction - self.weight_bytes
+
+    @property
+    def kv_token_bytes(self) -> float:
+        """Of the layers whose cache keeps growing."""
+        element = KV_BYTES[self.kv_dtype]
+        return sum(layer.kv_bytes(self.attention_tp, element) for layer in self.model.attention if not layer.window)
+
+    @property
+    def kv_read_bytes(self) -> float:
+        """For each token of context in a step. Sparse attention reads only its index of most of them."""
+        element = KV_BYTES[self.kv_dtype]
+        growing = [layer for layer in self.model.attention if not layer.window]
+        return sum(layer.index_bytes or layer.kv_bytes(self.attention_tp, element) for layer in growing)
+
+    @property
+    def state_bytes(self) -> float:
+        return self.model.state_bytes / self.attention_tp
+
+    def request_bytes(self, tokens: float) -> float:
+        element = KV_BYTES[self.kv_dtype]
+        return self.state_bytes + sum(
+            layer.kv_bytes(self.attention_tp, element) * min(tokens, layer.window or tokens)
+            for layer in self.model.attention
+        )
+
+    def requests(self, tokens: float) -> float:
+        """How many of this length the whole group holds."""
+        on_a_rank = max(0, self.free_bytes) / max(1, self.request_bytes(tokens))
+        return on_a_rank * (self.tp // self.attention_tp) if on_a_rank >= 1 else 0
+
+    def smallest_tp(self, tokens: float) -> int | None:
+        """That holds the weights and one request."""
+        return next((tp for tp in self.model.tp_sizes if self.at(tp).requests(tokens)), None)

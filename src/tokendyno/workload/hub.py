@@ -1,0 +1,32 @@
+"""Files of a model on the Hugging Face Hub, without waiting long on a network that is not there."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+
+def hub_folder(name: str, files: Sequence[str], patience_s: float) -> Path | None:
+    """Only the first file is required. With the first two in the cache, the network is not asked."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    cached = try_to_load_from_cache(name, files[0])
+    if isinstance(cached, str) and all(try_to_load_from_cache(name, file) for file in files[1:2]):
+        return Path(cached).parent
+    found: list[Path] = [Path(cached).parent] if isinstance(cached, str) else []
+
+    def download() -> None:
+        with suppress(Exception):  # every failure means the same here
+            get_hf_file_metadata(hf_hub_url(name, files[0]))  # fails at once offline, where a download would retry
+            for file in files:
+                found.append(Path(hf_hub_download(name, file)).parent)
+
+    # A network that drops packets keeps the Hub client waiting for minutes, and it logs each try.
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    with disable_progress_bars():
+        thread = threading.Thread(target=download, daemon=True)
+        thread.start()
+        thread.join(patience_s)
+    return found[-1] if found else None
