@@ -69,6 +69,7 @@ def test_a_pair_agrees_in_every_field_and_a_lone_row_names_what_differs():
         ),
         ([{key: value for key, value in row("Server", 8).items() if key != "Result"}], "lacks the column Result"),
         ([row("Server", "fast")], "line 2: Result is 'fast'"),
+        ([row("Server", 1, number_of_nodes="1e999")], "line 2: number_of_nodes is '1e999'"),
         ([row("Burst", 1)], "line 2: the scenario 'Burst'"),
     ],
 )
@@ -97,6 +98,7 @@ def test_records_keep_units_apart_take_the_lowest_latency_and_compare_accelerato
         ("exact_match: 80.544618  TOKENS_PER_SAMPLE: 3600", {}),
         ("exact_match: 80.5  TOKENS_PER_SAMPLE: 3600", {"exact_match": "fail"}),
         ("exact_match: 81  TOKENS_PER_SAMPLE: 4300", {"tokens_per_sample": "fail"}),
+        ("80.1", {"exact_match": "fail", "tokens_per_sample": "not checked"}),
         ("exact_match: 81", {"tokens_per_sample": "not checked"}),
     ],
 )
@@ -135,6 +137,16 @@ def test_a_csv_and_a_json_of_one_round_must_agree():
     Path("summary.json").write_text(json.dumps([row("Server", 801), row("Offline", 900)]))
     checks = run_checks(summary(row("Server", 800), row("Offline", 900))).checks
     assert [check.outcome for check in checks if check.check == "summaries agree"] == ["fail", "pass"]
+    with pytest.raises(InputError, match="give 800 and 801 for the same result"):
+        find_records(read_inputs([Path()], with_logs=False), Question())
+
+
+def test_an_audit_that_could_check_nothing_does_not_pass_and_other_runs_logs_are_not_judged():
+    (folder := Path("TEST06")).mkdir()
+    (folder / "mlperf_log_summary.txt").write_text(LOG.replace("VALID", "INVALID"))
+    assert set(outcomes(summary(row("Server", 800, version="v9.0"))).values()) == {"not checked"}
+    done = run("mlperf", "check", ".")
+    assert (done.returncode, "No check could be made" in done.stderr) == (1, True)
 
 
 def test_findings_export_with_their_text_as_text_and_the_report_has_their_charts():

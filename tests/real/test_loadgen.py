@@ -53,6 +53,8 @@ def test_offline_and_server_are_valid_and_the_search_finds_the_highest_rate(simu
         "shortened (2s and not 600s, under the 13,368 samples of llama3.1-8b)",
         "random prompts",
     ]
+    (_, pair) = tokendyno.compare("run", "run").pairs
+    assert (pair.peaks[0].rate, "A: LoadGen's Server run is VALID" in pair.notes[-2]) == (server["rate"], True)
     assert "no official MLPerf result" in Path("run/report.html").read_text()
 
 
@@ -93,7 +95,7 @@ def test_a_dataset_is_sent_in_whole_passes_and_scored(serve):
         server, scenario="singlestream", dataset="sums.jsonl", score="exact_match", duration=0.1, requests=70, warmup=0
     )
     point = results.sweeps[0].points[0]
-    assert (results.loadgen[0].valid, point.quality.scores) == (True, {"exact_match": 80})
+    assert (results.loadgen[0].valid, point.quality.scores, point.quality.samples) == (True, {"exact_match": 80}, 5)
     (passes,) = set(Counter(call.prompt for call in server.calls[2:]).values())
     assert passes >= 14
 
@@ -106,6 +108,8 @@ def test_a_dataset_is_sent_in_whole_passes_and_scored(serve):
         ({"benchmark": "gptj", "scenario": "interactive"}, "no Interactive limits"),
         ({"slo": "mean:ttft<1s"}, "LoadGen tests the p99"),
         ({"scenario": "offline", "rate": 5}, "target of Server"),
+        ({"scenario": "offline", "slo": "ttft<1s"}, "limit of Server"),
+        ({"slo": "ttft<1s", "requests": 100}, "under 459 queries"),
     ],
 )
 def test_a_bad_option_is_refused_before_any_load(serve, options, message):

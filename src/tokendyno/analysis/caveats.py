@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from tokendyno.analysis.curve import MARGIN
+from tokendyno.analysis.loadgen import loadgen_outcomes
 from tokendyno.analysis.pairing import Differences
 from tokendyno.analysis.quality import quality_changes
 from tokendyno.core.comparison import LevelChange, Verdict
@@ -84,7 +85,9 @@ def _what_is_not_comparable(a: Sweep, b: Sweep, points: Sequence[LevelChange]) -
         yield f"{names} {'are' if len(incomparable) > 1 else 'is'} not ranked: {incomparable['ttft']}."
     shared = {point.load for point in points}
     for side, sweep in zip("AB", (a, b), strict=True):
-        if sweep.peak and sweep.peak.load not in shared:
+        if any(not outcome.valid for outcome in loadgen_outcomes([sweep])):
+            yield f"{side} has no valid LoadGen run, so its peak is no result."
+        elif sweep.peak and sweep.peak.load not in shared:
             yield f"{side} peaks at {sweep.peak.load}, which the other side did not run. Measure the same levels."
     if a.tool != b.tool:
         yield f"A is from {a.tool} and B from {b.tool}, whose prompts and timing differ. Use one tool for both."

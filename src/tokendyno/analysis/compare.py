@@ -7,6 +7,7 @@ from tokendyno.analysis.caveats import caveats, latencies_incomparable
 from tokendyno.analysis.decisions import choices, regressions
 from tokendyno.analysis.frontier import per_gpu_at
 from tokendyno.analysis.levels import points_by_load
+from tokendyno.analysis.loadgen import verdict_lines
 from tokendyno.analysis.pairing import differences, pair_up, pool_runs
 from tokendyno.analysis.quality import quality_changes
 from tokendyno.analysis.selection import conditions_of
@@ -92,7 +93,10 @@ def _pair(a: Sweep, b: Sweep, vary: Sequence[str], user_speeds: Sequence[float])
         unshared_levels=(unshared(runs_a), unshared(runs_b)),
         at_user_tps=tuple(_at_user_speed(a, b, speed) for speed in user_speeds),
         findings=tuple(caveats(a, b, differing, points, vary)),
-        notes=tuple(dict.fromkeys(a.notes + b.notes)),
+        notes=(
+            *dict.fromkeys(a.notes + b.notes),
+            *(f"{side}: {line}" for side, sweep in zip("AB", (a, b), strict=True) for line in verdict_lines([sweep])),
+        ),
         quality=tuple(quality_changes(a, b)),
         max_loads=(a.max_load, b.max_load),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from tokendyno.analysis.scoring import LENGTH, missed_of
 from tokendyno.core.comparison import QualityChange
 from tokendyno.core.results import Point, Quality, Sweep
 
@@ -25,5 +26,5 @@ def quality_changes(a: Sweep, b: Sweep) -> Iterator[QualityChange]:
             errors = ours.standard_errors.get(name), theirs.standard_errors.get(name)
             yield QualityChange(name, score, other, 100 * other / score if score > 0 else None, at_99, at_99_9, errors)
     if (length := ours.tokens_per_sample) and (other := theirs.tokens_per_sample) is not None:
-        alike = 0.9 <= other / length <= 1.1
-        yield QualityChange("tokens_per_sample", length, other, 100 * other / length, alike, alike)
+        alike = not missed_of({LENGTH: other}, {LENGTH: length}, 1)
+        yield QualityChange(LENGTH, length, other, 100 * other / length, alike, alike)

@@ -20,6 +20,8 @@ def analyse(sweep: Sweep) -> Sweep:
     gpus = number_fact(sweep.setup, "gpus")
     levels = levels_of(sweep.points, gpus)
     trusted = [level for level in levels if level.trusted]
+    valid = {point.load for point in sweep.points if point.loadgen and point.loadgen.valid}
+    trusted = [level for level in trusted if level.load in valid or not valid]
     goodputs = [
         BestGoodput(**level.load._asdict(), goodput_rps=rps, goodput_rps_per_gpu=gpus and rps / gpus)
         for level in trusted

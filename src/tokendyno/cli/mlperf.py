@@ -7,7 +7,6 @@ from tokendyno.cli import options
 from tokendyno.cli.mlperf_run import run
 from tokendyno.cli.options import option
 from tokendyno.cli.output import FAILED, exit_with, print_document, print_json, reporting_errors
-from tokendyno.core.errors import InputError
 from tokendyno.core.quantities import split_list
 
 if TYPE_CHECKING:
@@ -83,6 +82,7 @@ def check(
     with reporting_errors(as_json, "checks"):
         found = run_checks(_inputs(paths, with_logs=True))
     failure = f"Checks that failed: {found.failed:,}." if found.failed else None
+    failure = failure or (None if found.passed else "No check could be made, for the reasons listed.")
     print_json(found.to_dict(), failure) if as_json else print_document(checks_blocks(found, detail), as_markdown)
     if failure:
         exit_with(failure, FAILED)
@@ -96,19 +96,3 @@ def _save(found: "Pairs | Records", out: str | None) -> None:
         from tokendyno.mlperf.saving import save_findings
 
         save_findings([found], Path(out))
-
-
-def report_on_summaries(paths: list[str], out: str, title: str | None) -> list[Path]:
-    """What `report` writes for MLPerf summaries. Nothing where the paths hold none."""
-    from tokendyno.mlperf.inputs import read_inputs
-    from tokendyno.mlperf.pairs import find_pairs
-    from tokendyno.mlperf.records import Question, find_records
-    from tokendyno.mlperf.saving import save_findings
-
-    try:
-        inputs = read_inputs(list(map(Path, paths)), with_logs=False)
-    except InputError:
-        return []
-    if inputs.summaries:
-        save_findings([find_pairs(inputs, interactive=False), find_records(inputs, Question())], Path(out), title)
-    return [Path(out)] * bool(inputs.summaries)

@@ -1,9 +1,9 @@
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import tokendyno
 from tokendyno.cli import options
-from tokendyno.cli.mlperf import report_on_summaries
 from tokendyno.cli.options import option
 from tokendyno.cli.output import print_json, reporting_errors, warn_of_damage
 from tokendyno.core.errors import InputError
@@ -38,7 +38,9 @@ def report(
         try:
             results = options.load(paths, facts, facts_file, name_pattern, where, slo, attainment)
         except InputError:
-            if not (files := report_on_summaries(paths, out, title)):
+            from tokendyno.mlperf.saving import report_on_summaries
+
+            if not (files := report_on_summaries(list(map(Path, paths)), Path(out), title)):
                 raise
         else:
             before = options.load([baseline], facts, facts_file, name_pattern, where) if baseline else None

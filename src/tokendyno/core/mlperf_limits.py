@@ -8,6 +8,7 @@ import re
 from typing import NamedTuple
 
 SOURCE = "mlcommons/inference b66003e1: loadgen/mlperf.conf and submission_checker/constants.py"
+LENGTH_TOLERANCE = 0.1  # shorter answers would be faster, and may score no worse
 LEAST_DURATION_S = 600
 ROUNDS = ("v5.0", "v5.1", "v6.0", "v6.1")
 
@@ -74,7 +75,7 @@ class Reference(NamedTuple):
 
 
 def _length(name: str, reference: float) -> dict[str, tuple[float, float | None]]:
-    return {name: (0.9 * reference, 1.1 * reference)}
+    return {name: ((1 - LENGTH_TOLERANCE) * reference, (1 + LENGTH_TOLERANCE) * reference)}
 
 
 def _rouge(*scores: float) -> dict[str, float]:
@@ -138,3 +139,7 @@ def latency_limits(model: str, scenario: str, round_: str | None) -> dict[str, f
     wanted = family_and_share(model)[0], scenario.lower()
     fitting = (each for each in LATENCY_LIMITS + OTHER_LATENCY_LIMITS if (each.model, each.scenario) == wanted)
     return next((each.p99_ms for each in fitting if round_ is None or round_ in each.rounds), None)
+
+
+def round_named_in(path: str) -> str | None:
+    return max((name for name in ROUNDS if name in path), key=path.rindex, default=None)

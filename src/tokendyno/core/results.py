@@ -165,6 +165,7 @@ class LoadgenOutcome(LoadgenVerdict, frozen=True, kw_only=True):
     rate: float | None
     invalid_at: float | None  # the next rate that was tried
     ratio_pct: float | None  # of Offline, where both are valid
+    cautions: tuple[str, ...] = ()
 
 
 class LimitCheck(Struct, frozen=True):

@@ -60,7 +60,8 @@ def measure_point(
         parts=parts_of(samples, point.duration_s or 0, list(map(str, settings.urls)), over_time=not steady),
     )
     if (accuracy := settings.accuracy) and point.completed:
-        point = replace(point, quality=quality_of(samples, accuracy.kinds, accuracy.reference, accuracy.target))
+        quality = quality_of(samples, accuracy.kinds, accuracy.reference, accuracy.target, batch.source.rows)
+        point = replace(point, quality=quality)
     for sample in samples if accuracy and not settings.save_text else ():
         sample.answer = sample.reasoning = None
     if point.completed:

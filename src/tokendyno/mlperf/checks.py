@@ -1,17 +1,19 @@
 """Audits summaries and logs. Each check passes, fails, or says why it could not be made."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tokendyno.core.errors import InputError
-from tokendyno.core.mlperf_limits import ROUNDS, SOURCE, accuracy_bounds
+from tokendyno.core.mlperf_limits import SOURCE, accuracy_bounds, round_named_in
 from tokendyno.core.mlperf_results import Check, Checks, Efficiency
 from tokendyno.mlperf.inputs import Inputs
 from tokendyno.mlperf.log_checks import agree, log_verdicts, outcome
 from tokendyno.mlperf.logs import Log
 from tokendyno.mlperf.summary import Row, short_location
 
+_OTHER_RUN = re.compile(r"ranging|TEST\d\d")  # for the power meter, and for compliance
 _LOCATION_PARTS = 6  # division, submitter, "results", platform, model and scenario
 
 
@@ -19,13 +21,17 @@ def run_checks(inputs: Inputs) -> Checks:
     if not inputs.files:
         raise InputError("There is no MLPerf summary or LoadGen log there. Give those, or a folder that holds them.")
     notes: list[str] = []
-    rows = inputs.rows(notes) if inputs.summaries else []
+    rows = inputs.rows(notes, must_agree=False) if inputs.summaries else []
     checks = [check for row in rows for check in _accuracy(row)]
+    checks += [Check(f"{r.round} {r.location}", "no errors", "fail", f"it lists {r.errors}") for r in rows if r.errors]
     by_location: dict[str, list[Row]] = {}
     for row in rows:
         by_location.setdefault(row.location.lower(), []).append(row)
     logged = set()
     for log in (log for log in inputs.logs if not log.for_accuracy):
+        if other_run := next(filter(_OTHER_RUN.fullmatch, log.file.absolute().parts[-4:-1]), None):
+            checks.append(Check(str(log.file), "logs", "not checked", f"a {other_run} run has rules of its own"))
+            continue
         own = _row_of(log, by_location)
         logged.add(own and own.location)
         checks += [Check(str(log.file), *verdict) for verdict in log_verdicts(log, own)]
@@ -33,7 +39,9 @@ def run_checks(inputs: Inputs) -> Checks:
         checks += _agreement(one, other)
     checks += [check for summary in inputs.summaries for check in _duplicates(summary)]
     if unlogged := sum(row.location not in logged for row in rows):
-        checks.append(Check(f"{unlogged:,} rows", "logs", "not checked", "no log of theirs was given"))
+        checks.append(
+            Check(f"{unlogged:,} rows", "logs", "not checked", f"{unlogged:,} rows have no log among the inputs")
+        )
     counts = Counter(check.outcome for check in checks)
     return Checks(
         inputs=inputs.files,
@@ -55,12 +63,13 @@ def _accuracy(row: Row) -> Iterator[Check]:
             subject, "accuracy", "not checked", unknown if row.division == "closed" else "not the closed division"
         )
         return
+    scores = [name for name, (_, most) in bounds.items() if not most]  # a length has an upper bound too
     for name, (least, most) in bounds.items():
         value = row.accuracy.get(name)
-        if value is None and len(bounds) == 1 and (bare := row.accuracy.get("")) is not None:
+        if value is None and scores == [name] and (bare := row.accuracy.get("")) is not None:
             value = 100 * bare if bare <= 1 < least else bare  # v6.1 gives some as a share, without a name
         if value is None:
-            yield Check(subject, name, "not checked", "the summary does not report it")
+            yield Check(subject, name, "not checked", "the summary's Accuracy column does not report it")
         else:
             wanted = f"{least:.10g} to {most:.10g}" if most else f"at least {least:.10g}"
             yield Check(
@@ -72,7 +81,7 @@ def _row_of(log: Log, by_location: dict[str, list[Row]]) -> Row | None:
     """A system may have the same location in several rounds. The log's path must then name its round."""
     path = short_location(log.file.absolute().parent.as_posix()).lower()
     candidates = by_location.get("/".join(path.split("/")[-_LOCATION_PARTS:]), [])
-    named = max((name for name in ROUNDS if name in path), key=path.rindex, default=None)
+    named = round_named_in(path)
     candidates = [row for row in candidates if named in (None, row.round)]
     return candidates[0] if len({row.round for row in candidates}) == 1 else None
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tokendyno.core.errors import InputError
 from tokendyno.core.mlperf_results import Input, Step
 from tokendyno.formats.walking import each_file_once
+from tokendyno.mlperf.log_checks import agree
 from tokendyno.mlperf.logs import Log, read_log
 from tokendyno.mlperf.summary import Row, read_summary
 
@@ -17,23 +18,33 @@ _TABLES = (".csv", ".tsv", ".json")
 Filter = tuple[str, Callable[[Row], bool]]  # what it keeps, in words and as a test
 
 
+class NotMlperf(InputError):
+    """A file is of another kind, rather than a damaged summary."""
+
+
 class Inputs(NamedTuple):
     files: list[Input]
     summaries: list[list[Row]]
     logs: list[Log]
 
-    def rows(self, notes: list[str]) -> list[Row]:
+    def rows(self, notes: list[str], must_agree: bool = True) -> list[Row]:
         """A result that several files hold counts once, from the fullest. One that a file holds twice stays twice."""
         if not self.summaries:
             raise InputError("There is no MLPerf summary there. Give a round's summary.csv or summary_results.json.")
-        rows, seen = list[Row](), set[tuple[str, ...]]()
+        rows, seen = list[Row](), dict[tuple[str, ...], Row]()
         for summary in sorted(self.summaries, key=len, reverse=True):
             new = [row for row in summary if row.identity not in seen]
+            for row in summary if must_agree else ():
+                if (twin := seen.get(row.identity)) and not agree(twin.result, row.result):
+                    raise InputError(
+                        f"{twin.file}, line {twin.line}, and {row.file}, line {row.line}, give {twin.result:g} and "
+                        f"{row.result:g} for the same result. Give one of them; mlperf check lists all that differs."
+                    )
             if len(new) < len(summary):
                 twice = len(summary) - len(new)
                 notes.append(f"Rows of {summary[0].file} that another file has too, and that count once: {twice}.")
             rows += new
-            seen.update(row.identity for row in summary)
+            seen |= {row.identity: row for row in summary}
         return rows
 
 
@@ -49,7 +60,7 @@ def read_inputs(paths: Sequence[Path], with_logs: bool) -> Inputs:
         )
         rows = read_summary(file) if likely and not log else None
         if not (rows or log) and named:
-            raise InputError(f"{file} is neither an MLPerf summary with rows nor a LoadGen log. Give one of those.")
+            raise NotMlperf(f"{file} is neither an MLPerf summary with rows nor a LoadGen log. Give one of those.")
         if rows or (log and with_logs):
             inputs.files.append(Input(str(file), hashlib.sha256(file.read_bytes()).hexdigest()))
             inputs.summaries.extend([rows] if rows else [])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tokendyno.core.mlperf_limits import LEAST_DURATION_S, REFERENCES, ROUNDS, family_and_share, latency_limits
+from tokendyno.core.mlperf_limits import LEAST_DURATION_S, REFERENCES, family_and_share, latency_limits, round_named_in
 from tokendyno.core.mlperf_results import Outcome
 from tokendyno.mlperf.logs import Log
 from tokendyno.mlperf.summary import TOKENS, Row
@@ -33,7 +33,7 @@ def claim_of(log: Log, row: Row | None) -> Claim:
     path = "/".join(log.file.absolute().parts[-8:]).lower().replace("llama3_1", "llama3.1")
     scenario = "Interactive" if "interactive" in path and log.scenario == "Server" else log.scenario
     model = max((name for name in REFERENCES if name in path), key=len, default=None)
-    return Claim(model, scenario, max((name for name in ROUNDS if name in path), key=path.rindex, default=None))
+    return Claim(model, scenario, round_named_in(path))
 
 
 def log_verdicts(log: Log, row: Row | None) -> Iterator[Verdict]:

@@ -17,7 +17,7 @@ _CHOICES = {
     "availability": ("available", "preview", "rdi", "any"),
     "suite": ("datacenter", "edge", "any"),
 }
-_DERIVED = "Results per accelerator are derived here, as the result over all accelerators. They are no MLPerf metric."
+_DERIVED = "Results per accelerator are derived here, as the result divided by their number. They are no MLPerf metric."
 
 Key = tuple[str, str, str]  # model, scenario and unit: other units are never ranked together
 
@@ -51,8 +51,10 @@ def find_records(inputs: Inputs, question: Question) -> Records:
         others = _best(funnel(rows, _filters(question, rival, older or rounds, rows))[0])
         for key in records.keys() & others.keys():
             records[key] = _against(
-                records[key], _figure(others[key]), f"{others[key].accelerator}, {others[key].round}"
+                records[key], _figure(others[key]), f"{others[key].round} {others[key].accelerator}"
             )
+        if lacking := len(records.keys() - others.keys()):
+            notes.append(f"Records without a ratio, since the other side has no such result: {lacking}.")
     for text in question.baselines:
         key, value = _baseline(text, records)
         records[key] = _against(records[key], value, "your baseline, unverified")

@@ -28,13 +28,14 @@ from tokendyno.measure.stages import Stage
 from tokendyno.measure.supervision import Supervision
 from tokendyno.measure.target import Batch
 from tokendyno.mlperf.bridge import LoadgenLoop
-from tokendyno.mlperf.scenarios import SERVED, Scenario, plan_scenario
+from tokendyno.mlperf.scenarios import FEWEST_TO_PASS, SERVED, Scenario, plan_scenario
 from tokendyno.wire.loop import Loop, Rules, Tally
 from tokendyno.wire.streams import Replica
 from tokendyno.writing.report import write_run_report
 
 _OFFLINE_CAP = 256
 _PILOT_WAVES = 2
+_PILOT_KEY, _TEST_KEY = (0, 0, 3), (0, 0, 4)  # seed their prompts apart from each other and from the warm-up
 _OFFLINE_TRIES, _MOST_SEARCH_RUNS = 3, 12
 _OWN_OPTIONS = ("scenario", "benchmark", "slo", "rate", "duration", "requests")
 
@@ -49,11 +50,18 @@ def run_loadgen(arguments: Mapping[str, Any], out: Path | None, report: bool, pr
     scenarios = list(
         dict.fromkeys(plan(name, duration_s=duration_s, queries=options.whole("requests")) for name in names)
     )
-    if rates and not any(each.name in SERVED for each in scenarios):
-        raise InputError("--rate is the target of Server or Interactive. Add one to --scenario, or leave it out.")
+    served = [each for each in scenarios if each.name in SERVED]
+    for flag, what in [("rate", "target"), ("slo", "limit")]:
+        if given.get(flag) and not served:
+            raise InputError(
+                f"--{flag} is the {what} of Server or Interactive. Add one to --scenario, or leave it out."
+            )
+    if not rates and any(each.queries < FEWEST_TO_PASS for each in served):
+        raise InputError(f"--requests: LoadGen calls no run of under {FEWEST_TO_PASS} queries valid. Give that many.")
     if not find_spec("mlperf_loadgen"):
         raise InputError("LoadGen is an extra. Install it: pip install '.[loadgen]'")
-    passed_on = {name: value for name, value in given.items() if name not in _OWN_OPTIONS} | {"rate": 1}
+    passed_on = {name: value for name, value in given.items() if name not in _OWN_OPTIONS}
+    passed_on["rate"] = 1  # any rate: it makes --concurrency a cap, and prepares for an open loop
     with new_run(passed_on, out, progress, Supervision()) as prepared:
         if len(prepared.sources) > 1 or not prepared.target.settings.content.streamed:
             raise InputError("mlperf run takes one --profile or a --dataset, on the chat or the completions endpoint.")
@@ -114,7 +122,7 @@ class _Runner:
         """LoadGen must be told the rate ahead, to know how many samples to draw."""
         self._progress.say(f"Estimating the rate, at concurrency {streams}")
         stage = Stage.closed(streams, _PILOT_WAVES * streams)
-        batch = Batch(self._source, stage, [self._runs, 0, 0, 3], warming_up=True, full_length=True)
+        batch = Batch(self._source, stage, [self._runs, *_PILOT_KEY], warming_up=True, full_length=True)
         samples = self._target.send(batch)[0].samples
         if not (completed := sum(not sample.error for sample in samples)):
             raise RunError(f"Every request failed at concurrency {streams}: {samples[0].error}. Read the server's log.")
@@ -163,7 +171,7 @@ class _Runner:
 
         label = scenario.name + (f" at {at.short}" if at.rate else "")
         stage = Stage(at, rows, arrivals_s=0 if at.rate else None)
-        batch = Batch(self._source, stage, [self._runs, 0, 0, 4], pattern=1, driver=driver)
+        batch = Batch(self._source, stage, [self._runs, *_TEST_KEY], pattern=1, driver=driver)
 
         def on_tick(tally: Tally, _: bool) -> None:
             share = min(1, tally.elapsed_s / scenario.duration_s, (tally.completed + tally.failed) / scenario.queries)

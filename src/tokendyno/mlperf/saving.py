@@ -10,6 +10,9 @@ from msgspec.structs import astuple
 from tokendyno.core.errors import InputError
 from tokendyno.core.mlperf_results import Pairs, Record, Records, ScenarioPair
 from tokendyno.formats.own_csv import csv_cell
+from tokendyno.mlperf.inputs import NotMlperf, read_inputs
+from tokendyno.mlperf.pairs import find_pairs
+from tokendyno.mlperf.records import Question, find_records
 from tokendyno.report.markdown import to_markdown
 from tokendyno.report.mlperf.views import pairs_blocks, records_blocks
 from tokendyno.writing.saving import save_apart_from
@@ -37,3 +40,14 @@ def _csv(found: Pairs | Records) -> str:
     writer.writerow(name + "_derived" * (name == "per_accelerator") for name in names.__struct_fields__)
     writer.writerows(map(csv_cell, astuple(row)) for row in rows)
     return output.getvalue()
+
+
+def report_on_summaries(paths: Sequence[Path], out: Path, title: str | None) -> list[Path]:
+    """What `report` writes for MLPerf summaries. Nothing where the paths hold none."""
+    try:
+        inputs = read_inputs(paths, with_logs=False)
+    except NotMlperf:
+        return []
+    if inputs.summaries:
+        save_findings([find_pairs(inputs, interactive=False), find_records(inputs, Question())], out, title)
+    return [out] * bool(inputs.summaries)

@@ -14,6 +14,7 @@ SERVED = ("Server", "Interactive")
 RUNNABLE = ("Offline", *SERVED, "SingleStream")
 # What early stopping needs in order to allow one query over the limit.
 _FEWEST_QUERIES = {"Offline": 1, "Server": 662, "Interactive": 662, "SingleStream": 64}
+FEWEST_TO_PASS = 459  # for a p99, with no query over the limit
 _NO_LIMIT_NS = 10**15
 
 
@@ -46,12 +47,15 @@ class Scenario(NamedTuple):
         summary = folder / logs / "mlperf_log_summary.txt"
         log = read_log(summary) if summary.is_file() else None
         figures = log.figures if log and not log.cut_off else {}
-        reasons = [f"{point.failed} requests failed ({point.errors[0].reason})"] if point.failed else []
+        kinds = ", ".join(f"{each.count} x {each.reason}" for each in point.errors)
+        reasons = [f"{point.failed} requests failed ({kinds})"] if point.failed else []
         if not log or log.cut_off:
             why = point.incomplete_reason or (point.ended_early and "it had clearly missed a limit")
             reasons.append(f"LoadGen was stopped, since {why}" if why else f"LoadGen ended with no verdict; see {logs}")
         else:
             reasons += log.unmet or ([] if log.validity == "VALID" else [f"LoadGen says {log.validity}"])
+            if reasons and self.name in SERVED and (point.completed or 0) < FEWEST_TO_PASS:
+                reasons.append(f"no run of under {FEWEST_TO_PASS} queries can be valid, so raise --requests")
             reasons += [f"LoadGen logged errors ({log.errors}), as it does for answers of one token"] * bool(
                 log.errors and not point.failed
             )

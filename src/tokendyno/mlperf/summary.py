@@ -136,7 +136,10 @@ def _row(file: Path, line: int, row: dict[str, Any], names: dict[str, str], mark
 
     def number(field: str, own_mark: str | None = mark) -> float | None:
         try:
-            return None if is_missing(text(field)) else parse_number(text(field), own_mark)
+            value = None if is_missing(text(field)) else parse_number(text(field), own_mark)
+            if value is not None and not abs(value) < 1e18:
+                raise ValueError
+            return value
         except Ambiguous as readings:
             raise BadRow(f"{names[field]} could be {readings}. Save numbers without thousands separators") from None
         except ValueError:

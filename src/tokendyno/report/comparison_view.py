@@ -71,13 +71,17 @@ def _score(value: float, error: float | None) -> str:
     return f"{value:,.2f}" + (f"±{error:.2f}" if error else "")
 
 
+def _met(change: QualityChange, met: bool) -> str:
+    return "" if change.share_pct is None else "met" if met else "missed"
+
+
 _QUALITY_COLUMNS: list[Column[QualityChange]] = [
     Column("quality", lambda each: each.score, numeric=False),
     Column("A", lambda each: _score(each.a, each.standard_errors[0])),
     Column("B", lambda each: _score(each.b, each.standard_errors[1])),
     Column("B of A", lambda each: "" if each.share_pct is None else f"{each.share_pct:.2f}%"),
-    Column("99%", lambda each: "met" if each.meets_99 else "missed"),
-    Column("99.9%", lambda each: "met" if each.meets_99_9 else "missed"),
+    Column("99%", lambda each: _met(each, each.meets_99)),
+    Column("99.9%", lambda each: _met(each, each.meets_99_9)),
 ]
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from statistics import fmean
 
+from tokendyno.analysis.loadgen import verdict_lines
 from tokendyno.analysis.objectives import limits_missed_in
 from tokendyno.analysis.quality import best_quality
 from tokendyno.analysis.search import PRECISION
@@ -12,7 +13,6 @@ from tokendyno.core.quantities import format_number
 from tokendyno.core.results import SEVERAL_AN_EVENT, AtLoad, MaxLoad, Peak, Point, Sweep, Workload
 from tokendyno.core.setup import fact_text
 from tokendyno.core.slo import Slo
-from tokendyno.report.mlperf.verdicts import verdict_lines
 
 _IN_TITLE = ("model", "engine", "engine_version")
 

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from tokendyno.core.mlperf_results import Pairs, Records
 from tokendyno.report.article.specs import CONFIG, INK, Spec
+from tokendyno.report.document import figure
 from tokendyno.report.text import printable
 
 _BLUE, _ORANGE = "#0072b2", "#e69f00"
 _WIDTH = 520
+_ROWS: Spec = {"field": "name", "type": "nominal", "sort": None, "title": None, "axis": {"labelLimit": 320}}
 
 
 class Drawing(NamedTuple):
@@ -16,12 +18,10 @@ class Drawing(NamedTuple):
     spec: Spec
 
 
-def _rows(title: str) -> Spec:
-    return {"field": "name", "type": "nominal", "sort": None, "title": title, "axis": {"labelLimit": 320}}
-
-
 def _whole(values: list[Spec], step: int, layers: list[Spec]) -> Spec:
-    return {"data": {"values": values}, "width": _WIDTH, "height": {"step": step}, "layer": layers, "config": CONFIG}
+    room = {"left": 60, "right": 30, "top": 5, "bottom": 5}  # the reader's font may be wider than the one measured here
+    size = {"width": _WIDTH, "height": {"step": step}, "padding": room}
+    return {"data": {"values": values}, **size, "layer": layers, "config": CONFIG}
 
 
 def pair_drawings(found: Pairs) -> Iterator[Drawing]:
@@ -30,7 +30,7 @@ def pair_drawings(found: Pairs) -> Iterator[Drawing]:
     values = [{"name": printable(f"{pair.model}, {pair.round}"), "ratio": pair.ratio_pct} for pair in found.pairs]
     share = f"{found.pairs[0].scenario} as a share of Offline"
     x = {"field": "ratio", "type": "quantitative", "title": f"{share} (%)", "scale": {"zero": False}}
-    dots = {"mark": {"type": "point", "color": _BLUE, "opacity": 0.45}, "encoding": {"x": x, "y": _rows("Model")}}
+    dots = {"mark": {"type": "point", "color": _BLUE, "opacity": 0.45}, "encoding": {"x": x, "y": _ROWS}}
     level = {"mark": {"type": "rule", "stroke": INK, "strokeDash": [4, 4]}, "encoding": {"x": {"datum": 100}}}
     yield Drawing(f"{share}: each dot is one system", _whole(values, 36, [dots, level | {"data": {"values": [{}]}}]))
 
@@ -43,6 +43,7 @@ def record_drawings(found: Records) -> Iterator[Drawing]:
             {
                 "name": printable(f"{each.model}, {each.scenario}"),
                 "best": each.per_accelerator or each.result,
+                "label": figure(each.per_accelerator or each.result),
                 "against": each.against,
             }
             for each in own
@@ -54,11 +55,11 @@ def record_drawings(found: Records) -> Iterator[Drawing]:
             "scale": {"type": "log", "padding": 30},
             "axis": {"format": ",~r", "tickCount": 5},
         }
-        position = {"x": x | {"field": "best"}, "y": _rows("Model and scenario")}
+        position = {"x": x | {"field": "best"}, "y": _ROWS}
         label = {"type": "text", "align": "left", "dx": 8, "fill": INK}
         layers = [
             {"mark": {"type": "point", "color": _BLUE}, "encoding": position},
-            {"mark": label, "encoding": position | {"text": {"field": "best", "format": ",.4~r"}}},
+            {"mark": label, "encoding": position | {"text": {"field": "label"}}},
             {
                 "mark": {"type": "point", "color": _ORANGE, "shape": "square"},
                 "encoding": position | {"x": x | {"field": "against"}},

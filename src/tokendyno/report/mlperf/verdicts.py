@@ -21,15 +21,6 @@ _COLUMNS: list[Column[LoadgenOutcome]] = [
 ]
 
 
-def verdict_lines(sweeps: Sequence[Sweep]) -> Iterator[str]:
-    for verdict in loadgen_outcomes(sweeps):
-        at = f" at {verdict.rate:g} req/s" if verdict.rate else ""
-        speed = f", with {figure(verdict.tokens_per_s)} tok/s" if verdict.tokens_per_s else ""
-        said = f"VALID{at}{speed}" if verdict.valid else f"INVALID{at}: {'; '.join(verdict.reasons)}"
-        labels = "; ".join(verdict.labels)
-        yield f"LoadGen's {verdict.scenario} run is {said}. This is no official MLPerf result: {labels}."
-
-
 def verdict_blocks(sweeps: Sequence[Sweep]) -> Iterator[Block]:
     if outcomes := loadgen_outcomes(sweeps):
         yield from (
@@ -37,3 +28,4 @@ def verdict_blocks(sweeps: Sequence[Sweep]) -> Iterator[Block]:
             table_of(outcomes, _COLUMNS),
         )
         yield Text("LoadGen's own figures, for each scenario's best valid run or else its last. Times in ms.", "aside")
+        yield from (Text(f"Warning: {each.scenario}: {text}", "warning") for each in outcomes for text in each.cautions)

@@ -21,8 +21,12 @@ from tokendyno.report.document import Block, Column, Text, figure, table_of
 _MOST_LISTED, _MOST_FIELDS, _LONGEST_TEXT = 20, 4, 44
 
 
-def _short(text: str) -> str:
-    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 3] + "..."
+def _short(text: str, longest: int = _LONGEST_TEXT) -> str:
+    return text if len(text) <= longest else text[: longest - 3] + "..."
+
+
+def _per_watt(value: float | None) -> str:
+    return f"{value:.3g}" if value and value < 0.1 else figure(value)
 
 
 def _share(percent: float) -> str:
@@ -51,8 +55,8 @@ _RECORDS: list[Column[Record]] = [
     Column("unit", lambda each: each.unit, numeric=False),
     Column("ratio", lambda each: f"{each.ratio:.2f}x" if each.ratio else ""),
     Column("against", lambda each: figure(each.against)),
-    Column("of", lambda each: _short(each.against_label or ""), numeric=False),
-    Column("per W\n(measured)", lambda each: figure(each.per_watt), 2),
+    Column("of", lambda each: _short(each.against_label or "", 28), numeric=False),
+    Column("per W\n(measured)", lambda each: _per_watt(each.per_watt), 2),
     Column("round", lambda each: each.round, 1, numeric=False),
     Column("count", lambda each: str(each.accelerators), 3),
     Column("accelerator", lambda each: _short(each.accelerator), 1, numeric=False),
@@ -62,20 +66,20 @@ _RECORDS: list[Column[Record]] = [
 _EFFICIENCY: list[Column[Efficiency]] = [
     Column("result", lambda each: each.location, numeric=False),
     Column("W", lambda each: figure(each.watts)),
-    Column("per W", lambda each: figure(each.per_watt)),
+    Column("per W", lambda each: _per_watt(each.per_watt)),
     Column("unit", lambda each: each.unit, numeric=False),
 ]
 
 
 def _pair_columns(scenario: str) -> list[Column[ScenarioPair]]:
     return [
-        Column("round", lambda pair: pair.round, 2, numeric=False),
         Column("model", lambda pair: pair.model, numeric=False),
-        Column("submitter", lambda pair: pair.submitter, 1, numeric=False),
-        Column("platform", lambda pair: _short(pair.platform), numeric=False),
+        Column("ratio", lambda pair: _share(pair.ratio_pct)),
         Column("Offline\ntok/s", lambda pair: figure(pair.offline)),
         Column(f"{scenario}\ntok/s", lambda pair: figure(pair.server)),
-        Column("ratio", lambda pair: _share(pair.ratio_pct)),
+        Column("platform", lambda pair: _short(pair.platform), numeric=False),
+        Column("submitter", lambda pair: pair.submitter, 1, numeric=False),
+        Column("round", lambda pair: pair.round, 2, numeric=False),
     ]
 
 
