@@ -26,6 +26,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/traffic.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/loadgen.py
+	$(BIN)/python benchmarks/planner.py
 	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/reports.py
 

@@ -93,3 +93,26 @@ def test_a_taken_port_and_an_unknown_fault_are_bad_input(serve):
     taken, unknown = run("sim", "--port", serve().server_port), run("sim", "--fault", "stal=0.1")
     assert (taken.returncode, "--port" in taken.stderr) == (2, True)
     assert (unknown.returncode, "Did you mean 'stall'" in unknown.stderr) == (2, True)
+
+
+def test_chunks_shorten_the_longest_stall_and_mtp_sends_several_tokens_an_event(simulate, bench):
+    def longest_stall_ms(chunk):
+        engine = Engine(SimConfig(chunk_tokens=chunk))
+        engine.waiting.extend([Job(10, 100, None), Job(30_000, 1, None)])
+        return max(engine.step()[0] for _ in range(50))
+
+    # 0.015 ms a token, and as much again for attention; the last thousand cost nearly three times the first.
+    assert (longest_stall_ms(None), longest_stall_ms(1000)) == pytest.approx((900, 44.5 + 5.3), abs=0.5)
+    (point,) = bench(simulate("--acceptance=1", "--speed=10"), profile="40x41", concurrency=2).points
+    assert (point.output_tokens_total / point.completed, point.tokens_per_event) == (41, pytest.approx(4, abs=0.3))
+
+
+def test_a_prefill_pool_leaves_the_decoding_alone_and_its_stages_share_a_prompt(simulate, bench):
+    flags = {"profile": "30000x20", "concurrency": 3, "requests": 3}
+    (one,) = bench(simulate("--speed=4"), **flags).points
+    (two,) = bench(simulate("--speed=4", "--pools=1:2", "--prefill-stages=4", "--chunk=2000"), **flags).points
+    assert (two.completed, two.tpot_ms.mean < one.tpot_ms.mean / 2, two.ttft_ms.mean < one.ttft_ms.mean / 1.5) == (
+        3,
+        True,
+        True,
+    )

@@ -2,15 +2,14 @@
 
 import csv
 import json
-import os
 import tracemalloc
-from pathlib import Path
 
 import pytest
 
 import tokendyno
 from support.mock_server import answer
 from support.records import codes
+from support.result_files import REFERENCE, needs_reference
 from tokendyno.workload.trace import Trace
 
 HEADER = "TIMESTAMP,ContextTokens,GeneratedTokens"
@@ -121,9 +120,9 @@ def test_a_trace_is_streamed_and_not_loaded_whole(tmp_path):
     assert (rows, peak_bytes < file.stat().st_size / 4) == (2000, True)
 
 
-@pytest.mark.skipif("TOKENDYNO_REFERENCE_DATA" not in os.environ, reason="needs TOKENDYNO_REFERENCE_DATA")
+@needs_reference
 def test_the_published_traces_are_read_whole():
-    folder = Path(os.environ["TOKENDYNO_REFERENCE_DATA"], "traces")
+    folder = REFERENCE / "traces"
     for name, count in [("code", 8819), ("conv", 19_366)]:
         file = folder / "azure" / f"AzureLLMInferenceTrace_{name}.csv"
         lengths = [tuple(map(int, cells[1:])) for cells in list(csv.reader(file.read_text().splitlines()))[1:]]

@@ -7,7 +7,7 @@ from tokendyno._version import __version__
 from tokendyno.core.errors import InputError, RunError, TokendynoError
 
 if TYPE_CHECKING:
-    from tokendyno.api import bench, compare, cost, export, load, write_report
+    from tokendyno.api import bench, compare, cost, export, load, predict, write_report
     from tokendyno.core.comparison import Comparison
     from tokendyno.core.costs import Costs
     from tokendyno.core.findings import Finding
@@ -29,12 +29,13 @@ __all__ = [
     "cost",
     "export",
     "load",
+    "predict",
     "write_report",
 ]
 
 # Loaded on first use, so that the command line starts quickly.
 _MODULES = {
-    **dict.fromkeys(["bench", "compare", "cost", "export", "load", "write_report"], "api"),
+    **dict.fromkeys(["bench", "compare", "cost", "export", "load", "predict", "write_report"], "api"),
     "Comparison": "core.comparison",
     "Costs": "core.costs",
     "Finding": "core.findings",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import closing
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from tokendyno.core.costs import Costs
 from tokendyno.core.errors import RunError
 from tokendyno.core.prices import Amount, parse_prices
 from tokendyno.core.progress import Progress
-from tokendyno.core.quantities import parse_amount, parse_percent, parse_share, split_list
+from tokendyno.core.quantities import parse_amount, parse_percent, parse_profile, parse_share, split_list, whole_numbers
 from tokendyno.core.results import Results, Sweep
 from tokendyno.core.setup import Facts, fact_key, parse_facts
 from tokendyno.core.slo import optional_slo
@@ -164,6 +165,42 @@ def cost(
     owned = {"--gpu-price": gpu_price, "--years": years, "--watts": watts, "--kwh": kwh, "--pue": pue}
     prices = parse_prices(gpu_hour, utilization, price_out, price_in, fleet_gpus, owned)
     return price_results(_results(results), prices, under_slo)
+
+
+def predict(
+    results: Source,
+    *,
+    profile: str | Iterable[str] = (),
+    concurrency: int | str | Iterable[int | str] = (),
+    tp: int | str | Iterable[int | str] = (),
+    model_config: PathLike | None = None,
+    gpu: str | None = None,
+    gpu_table: PathLike | None = None,
+    precision: str | None = None,
+    kv_dtype: str | None = None,
+    memory_fraction: Amount | None = None,
+    weights_gib: Amount | None = None,
+    on_gpu: str | Iterable[str] = (),
+    gpu_memory: Amount | Iterable[Amount] = (),
+    acceptance: Amount | Iterable[Amount] = (),
+    drafts: int | None = None,
+    chunk: int | str | Iterable[int | str] = (),
+    pools: str | Iterable[str] = (),
+    prefill_tp: int | None = None,
+    prefill_stages: int | None = None,
+) -> Results:
+    """Fits each deployment, and gives predicted sweeps. The arguments are the flags of `tokendyno predict`."""
+    given = locals()
+    from tokendyno.planning.hardware import Hardware
+    from tokendyno.planning.prediction import predict_results
+    from tokendyno.planning.what_ifs import WhatIfs
+
+    config, table = os.fspath(model_config) if model_config else None, _path(gpu_table) if gpu_table else None
+    hardware = Hardware(config, gpu, table, precision, kv_dtype, memory_fraction, weights_gib)
+    what_ifs = WhatIfs(**{field.name: given[field.name] for field in fields(WhatIfs)})
+    profiles = list(dict.fromkeys(map(parse_profile, split_list(profile))))
+    levels = whole_numbers(concurrency, "--concurrency", 1_000_000)
+    return predict_results(_results(results), profiles, levels, hardware, what_ifs)
 
 
 def export(results: Source, out: PathLike, *, format: str | None = None) -> None:

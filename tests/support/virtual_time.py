@@ -21,7 +21,7 @@ def point_at(config, profile, load, count, slo, seed=0, end_early=False):
             engine.waiting.append(job := Job(*profile, on_token=None))
             flying[job] = heapq.heappop(due), []
         ms, batch = engine.step()
-        now = now + ms / 1000 if batch else due[0]
+        now = now + ms / 1000 if ms or batch else due[0]
         for job in batch:
             start_s, times = flying[job]
             times.append(1000 * (now - start_s))

@@ -14,6 +14,8 @@ from tokendyno.cli.cost import cost
 from tokendyno.cli.demo import demo
 from tokendyno.cli.export import export
 from tokendyno.cli.mlperf import mlperf
+from tokendyno.cli.plan import plan
+from tokendyno.cli.predict import predict
 from tokendyno.cli.report import report
 from tokendyno.cli.show import show
 from tokendyno.cli.sim import sim
@@ -29,8 +31,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 app.command(context_settings={"allow_extra_args": True})(bench)
-for command in (study, show, compare, cost, report, export, demo, sim):
+for command in (study, show, compare, cost, predict, report, export, demo, sim):
     app.command()(command)
+app.add_typer(plan, name="plan")
 app.add_typer(mlperf, name="mlperf")
 # It parses its flags as vLLM does: with prefixes, underscores and lists.
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)(

@@ -40,6 +40,16 @@ Vary = Annotated[list[str] | None, option("KEY,..", "The setting that was meant 
 Score = Annotated[list[str] | None, option("KIND,..", "Score the answers: exact_match, rouge or wer.", "--score")]
 Reference = Annotated[str | None, option("NAME=N,..|RUN", "Scores to reach, or an earlier run.", "--reference")]
 AccuracyTarget = Annotated[str | None, option("SHARE", "Of the reference. Default: 99%.", "--accuracy-target")]
+ModelConfig = Annotated[str | None, option("FILE|NAME", "The model's config.json, its folder, or its Hub name.")]
+Gpu = Annotated[str | None, option("NAME", "The GPU that it ran on, such as H100. Default: the recorded one.")]
+GpuTable = Annotated[str | None, option("FILE", "A TOML file that adds GPUs, or changes their figures.")]
+GpuMemory = Annotated[list[str] | None, option("GIB,..", "What if the GPU had this much memory.")]
+Precision = Annotated[
+    str | None, option("NAME", "Of the weights: bf16, fp8, nvfp4, mxfp4 or int4. Default: as recorded.")
+]
+KvDtype = Annotated[str | None, option("bf16|fp8", "Of the KV cache. Default: as recorded, or bf16.")]
+MemoryFraction = Annotated[str | None, option("SHARE", "Of the memory, what the engine may use. Default: 0.9.")]
+WeightsGib = Annotated[str | None, option("GIB", "The weights' size as loaded, on all GPUs together.")]
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown, as for a pull request.")]
 
 

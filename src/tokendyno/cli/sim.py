@@ -4,6 +4,7 @@ import typer
 
 from tokendyno.cli.options import option
 from tokendyno.cli.output import reporting_errors
+from tokendyno.core.quantities import MOST_TOKENS, parse_pools, parse_share, whole_numbers
 
 
 def sim(
@@ -22,6 +23,11 @@ def sim(
     load_time: Annotated[float, typer.Option(min=0, metavar="S", help="Seconds before it can generate.")] = 0,
     crash_at: Annotated[int | None, option("N", "Exit once it holds this many requests.")] = None,
     hang_at: Annotated[int | None, option("N", "Stop generating once it holds this many requests.")] = None,
+    chunk: Annotated[str | None, option("N", "Prefill in chunks of this many tokens, beside the decoding.")] = None,
+    acceptance: Annotated[str | None, option("SHARE", "Use MTP, and keep each draft with this chance.")] = None,
+    drafts: Annotated[int | None, typer.Option(min=1, max=16, metavar="N", help="Drafts a step. Default: 3.")] = None,
+    pools: Annotated[str | None, option("P:D", "P workers only prefill, and D only decode.")] = None,
+    prefill_stages: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="Of a prefill pipeline.")] = 1,
     until_eof: Annotated[bool, typer.Option("--until-eof", hidden=True)] = False,
 ) -> None:
     """Serve a simulated engine with an OpenAI-style API."""
@@ -44,5 +50,10 @@ def sim(
             load_time_s=load_time,
             crash_at=crash_at,
             hang_at=hang_at,
+            chunk_tokens=min(whole_numbers(chunk or [], "--chunk", MOST_TOKENS), default=None),
+            drafts=drafts or (3 if acceptance else 0),
+            acceptance=parse_share(acceptance or 0.66, "--acceptance"),
+            pools=parse_pools(pools) if pools else None,
+            prefill_stages=prefill_stages,
         )
         serve(config, host, port, announce, until_eof)

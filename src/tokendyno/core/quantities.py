@@ -78,6 +78,22 @@ def parse_amount(value: str | float, flag: str, zero_too: bool = False) -> float
     return amount
 
 
+def whole_numbers(values: str | float | Iterable[str | float], flag: str, most: int) -> list[int]:
+    numbers = []
+    for text in split_list(values):
+        match = re.fullmatch(r"([0-9]{1,9})(k?)", text.lower())
+        if not match or not 0 < (number := int(match[1]) * (1024 if match[2] else 1)) <= most:
+            raise InputError(f"{flag}: '{text}' is not a whole number from 1 to {most:,}.")
+        numbers.append(number)
+    return list(dict.fromkeys(numbers))
+
+
+def parse_pools(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"([1-9][0-9]{0,2})(?::|p)([1-9][0-9]{0,2})d?", text.lower())):
+        raise InputError(f"--pools: '{text}' is not a number of prefill and of decode workers. Write it as 1:2.")
+    return int(match[1]), int(match[2])
+
+
 def split_list(values: str | float | Iterable[str | float]) -> list[str]:
     """The items of a flag that may be repeated, comma-separated, or both."""
     values = [values] if isinstance(values, str | int | float) else values

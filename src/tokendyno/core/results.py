@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from tokendyno.core.configuration import Configuration
 from tokendyno.core.findings import Code, Finding
+from tokendyno.core.predictions import FitSummary, Outlook, Prediction
 from tokendyno.core.quantities import Profile, format_number
 from tokendyno.core.samples import FROM_ARRIVAL
 from tokendyno.core.setup import Setup
@@ -256,6 +257,7 @@ class Point(AtLoad, frozen=True, kw_only=True):
     cache_flushed: bool = False
     quality: Quality | None = None
     loadgen: LoadgenVerdict | None = None
+    prediction: Prediction | None = None
 
     @property
     def throughput(self) -> float | None:
@@ -434,6 +436,7 @@ class Sweep(Struct, frozen=True, kw_only=True):
     best_under_slo: Peak | None = None
     max_load: MaxLoad | None = None
     findings: tuple[Finding, ...] = ()
+    outlook: Outlook | None = None
 
     @property
     def load_in_focus(self) -> Load:
@@ -472,6 +475,8 @@ class Results(Printable, frozen=True):
     damaged: tuple[Unread, ...] = ()
     configurations: tuple[Configuration, ...] = ()  # of studies
     loadgen: tuple[LoadgenOutcome, ...] = ()  # of `mlperf run`
+    fits: tuple[FitSummary, ...] = ()  # these two of `predict`
+    unpredicted: tuple[str, ...] = ()
 
     def to_arrow(self) -> Any:
         """A `pyarrow.Table` with a row for each point."""

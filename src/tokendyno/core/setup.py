@@ -55,6 +55,10 @@ def fact_text(value: Fact) -> str:
     return "unset" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def facts_in_words(facts: Mapping[str, Fact]) -> str:
+    return " ".join(f"{key}={fact_text(value)}" for key, value in facts.items())
+
+
 def model_name(model: Fact) -> str:
     """Without its publisher or folder."""
     return str(model or "unknown model").rstrip("/").rpartition("/")[2]

@@ -38,7 +38,8 @@ _SETUP_FIELDS = {
     name: [f"server_info.{name}"]
     for name in (
         *("attention_backend", "chunked_prefill_size", "disable_radix_cache", "enable_dp_attention"),
-        *("max_total_tokens", "mem_fraction_static", "stream_interval", "sim_speed"),
+        *("max_total_tokens", "mem_fraction_static", "stream_interval"),
+        *("sim_speed", "prefill_workers", "decode_workers"),
     )
 }
 _REASONING_PARSER_FIELDS = ["server_info.reasoning_parser", f"{VLLM}.structured_outputs_config.reasoning_parser"]

@@ -1,6 +1,18 @@
-"""How long an engine's steps take. All times are in milliseconds."""
+"""How long an engine's steps take, for the simulator and the planner alike. All times are in milliseconds."""
+
+from typing import Any, NamedTuple
 
 from msgspec import Struct
+
+Numbers = Any  # a float, or the planner's arrays of them
+_DRAFT_COST = 0.03  # of a plain step, for each drafted token: one more layer, and the output head
+
+
+class StepParts(NamedTuple):
+    fixed: Numbers
+    weights: Numbers
+    kv_reads: Numbers
+    compute: Numbers
 
 
 class StepModel(Struct, frozen=True, kw_only=True):
@@ -13,19 +25,25 @@ class StepModel(Struct, frozen=True, kw_only=True):
     attention_parity_tokens: float  # the prompt length at which attention costs as much as the rest of a prefill
     front_end_ms: float  # tokenising and queueing outside the steps
 
-    def decode_ms(self, batch: float, context_tokens: float) -> float:
-        """`context_tokens` is the sum over the batch."""
-        wanted = batch * self.experts_share
-        experts_read = wanted / (1 + wanted)
-        return (
-            self.fixed_ms
-            + self.experts_ms * experts_read
-            + self.per_request_ms * batch
-            + self.per_kv_token_ms * context_tokens
-        )
+    def decode_parts(self, batch: Numbers, context_tokens: Numbers, drafts: int = 0) -> StepParts:
+        """`context_tokens` is the sum over the batch. Drafts add compute and experts, and share the KV reads."""
+        tokens = batch * (1 + drafts)
+        wanted = tokens * self.experts_share
+        experts_ms, kv_ms = self.experts_ms * wanted / (1 + wanted), self.per_kv_token_ms * context_tokens
+        drafting_ms = drafts and drafts * _DRAFT_COST * self.decode_ms(batch, context_tokens)
+        return StepParts(self.fixed_ms, experts_ms, kv_ms, self.per_request_ms * tokens + drafting_ms)
 
-    def prefill_ms(self, tokens: float) -> float:
-        return self.per_prefill_token_ms * tokens * (1 + tokens / self.attention_parity_tokens)
+    def decode_ms(self, batch: Numbers, context_tokens: Numbers, drafts: int = 0) -> Numbers:
+        return sum(self.decode_parts(batch, context_tokens, drafts))
 
-    def front_end_delay_ms(self, batch: float) -> float:
+    def prefill_ms(self, tokens: Numbers, after: Numbers = 0) -> Numbers:
+        """Of the prompt up to `tokens`, where the first `after` are done."""
+        return self.per_prefill_token_ms * (tokens - after) * (1 + (tokens + after) / self.attention_parity_tokens)
+
+    def front_end_delay_ms(self, batch: Numbers) -> Numbers:
         return self.front_end_ms * (2 - 1 / batch)
+
+
+def tokens_a_step(drafts: int, acceptance: float) -> float:
+    """Each draft is kept with that chance, if all before it were."""
+    return sum(acceptance**kept for kept in range(drafts + 1))

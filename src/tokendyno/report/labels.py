@@ -14,7 +14,8 @@ _LONGEST_VALUE = 24
 def labels(conditions: Sequence[Setup], sources: Sequence[str | None]) -> list[str]:
     """The model, and as few facts as tell its sweeps apart. Sweeps that differ only in profile share a label."""
     parts = [[model_name(facts.get("model"))] for facts in conditions]
-    for members in _groups(range(len(parts)), [names[0] for names in parts]):
+    kinds = [(names[0], facts.get("origin") == "predicted") for names, facts in zip(parts, conditions, strict=True)]
+    for members in _groups(range(len(parts)), kinds):
         _refine(members, conditions, sources, parts)
     for names, facts in zip(parts, conditions, strict=True):
         names += [f"({facts['origin']})"] if facts.get("origin") in ("simulated", "predicted") else []

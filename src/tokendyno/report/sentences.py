@@ -11,7 +11,7 @@ from tokendyno.analysis.search import PRECISION
 from tokendyno.core.findings import DESCRIPTIVE
 from tokendyno.core.quantities import format_number
 from tokendyno.core.results import SEVERAL_AN_EVENT, AtLoad, MaxLoad, Peak, Point, Sweep, Workload
-from tokendyno.core.setup import fact_text
+from tokendyno.core.setup import fact_text, facts_in_words
 from tokendyno.core.slo import Slo
 
 _IN_TITLE = ("model", "engine", "engine_version")
@@ -53,7 +53,7 @@ def conditions(sweep: Sweep) -> Iterator[str]:
         line += f"; counts from {_and(sources)}"
     yield line
     if facts := {key: value for key, value in sweep.setup.items() if key not in _IN_TITLE and value is not None}:
-        yield " ".join(f"{key}={fact_text(value)}" for key, value in facts.items())
+        yield facts_in_words(facts)
 
 
 def verdicts(sweep: Sweep) -> Iterator[str]:

@@ -33,12 +33,19 @@ class SimConfig(Struct, frozen=True, kw_only=True):
     load_time_s: float = 0.0
     crash_at: int | None = None  # requests in the server
     hang_at: int | None = None
+    chunk_tokens: int | None = None
+    drafts: int = 0
+    acceptance: float = 0
+    pools: tuple[int, int] | None = None  # prefill and decode workers
+    prefill_stages: int = 1
 
     def __post_init__(self) -> None:
         if self.reasoning_style not in REASONING_STYLES:
             raise InputError(
                 f"--reasoning-style: '{self.reasoning_style}' is not one of {', '.join(REASONING_STYLES)}."
             )
+        if self.prefill_stages > 1 and not self.pools:
+            raise InputError("--prefill-stages describes a prefill pool. Add --pools, such as 1:2.")
         if not 0 < self.speed < 1e6:
             raise InputError("--speed must be above zero, such as 0.5 or 10.")
 

@@ -1,6 +1,7 @@
 """One simulated answer: what was asked, and the events that carry it."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Annotated, Any
 
@@ -64,6 +65,12 @@ def pieces(tokens: int, chat: bool, config: SimConfig) -> Iterator[tuple[str, st
             yield "reasoning_content", word
         else:
             yield "content", "</think>" if index == thinking - 1 else word if index else "<think>"
+
+
+def joined(some: Iterable[tuple[str, str] | None]) -> list[tuple[str, str] | None]:
+    """The tokens of one step go out as one event, unless their fields differ."""
+    runs = itertools.groupby(some, lambda piece: piece[0] if piece else "")
+    return [(field, "".join(piece[1] for piece in run if piece)) if field else None for field, run in runs]
 
 
 def envelope(chat: bool, streamed: bool, **fields: Any) -> bytes:

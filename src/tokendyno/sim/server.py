@@ -1,11 +1,11 @@
-"""The simulated engine's routes, and the clock that drives its steps."""
+"""The simulated engine's routes."""
 
 import asyncio
+import itertools
 import os
 import random
 import signal
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,42 +14,29 @@ import msgspec
 from tokendyno._version import __version__
 from tokendyno.core.errors import InputError
 from tokendyno.sim.config import SimConfig
-from tokendyno.sim.engine import Engine, Job, PrefixCache
-from tokendyno.sim.generation import MODEL, Ask, envelope, pieces, token_event, whole_answer
+from tokendyno.sim.engine import Job, PrefixCache
+from tokendyno.sim.generation import MODEL, Ask, envelope, joined, pieces, token_event, whole_answer
 from tokendyno.sim.http import HttpPeer
+from tokendyno.sim.workers import Workers
 
 _GENERATING_ROUTES = {"POST /v1/chat/completions": True, "POST /v1/completions": False}
-_CATCH_UP_S = 0.02  # after a longer hold-up the schedule restarts, rather than rush out the steps that it missed
 
 
 class Simulator:
     def __init__(self, config: SimConfig) -> None:
         self._config = config
-        self._engine = Engine(config)
+        self._workers = Workers(config)
         self._cache = PrefixCache(config.kv_tokens)
         self._random = random.Random(config.seed)
         self._arriving = 0
-        self._work = asyncio.Event()
-        self._loading, self._hung = config.load_time_s > 0, False
+        self._loading = config.load_time_s > 0
 
     async def run_steps(self) -> None:
         if self._loading:
             await asyncio.sleep(self._config.load_time_s)
             self._loading = False
             print(f"Loading weights took {self._config.load_time_s:.2f} seconds", file=sys.stderr, flush=True)
-        due = 0.0
-        while True:
-            ms, batch = (0, []) if self._hung else self._engine.step()
-            if not batch:
-                self._work.clear()
-                await self._work.wait()
-                due = time.monotonic()
-                continue
-            due = max(due, time.monotonic() - _CATCH_UP_S) + ms / 1000
-            await asyncio.sleep(due - time.monotonic())
-            for job in batch:
-                if not job.cancelled:
-                    job.on_token()
+        await self._workers.run()
 
     def handle(self, peer: HttpPeer, route: str, body: bytes) -> None:
         if self._loading and route != "GET /v1/models":  # which SGLang answers before it is ready, too
@@ -77,7 +64,14 @@ class Simulator:
     def _describe(self, route: str) -> dict[str, Any] | None:
         config = self._config
         model = {"id": MODEL, "object": "model", "owned_by": MODEL, "max_model_len": config.longest_request}
-        settings = {"max_running_requests": config.max_batch, "max_total_tokens": config.kv_tokens}
+        settings: dict[str, Any] = {"max_running_requests": config.max_batch, "max_total_tokens": config.kv_tokens}
+        settings |= {
+            "chunked_prefill_size": config.chunk_tokens,
+            "speculative_algorithm": "MTP" if config.drafts else None,
+        }
+        if config.pools:
+            settings |= {"max_running_requests": config.max_batch * config.pools[1], "prefill_workers": config.pools[0]}
+            settings |= {"max_total_tokens": config.kv_tokens * config.pools[1], "decode_workers": config.pools[1]}
         descriptions: dict[str, dict[str, Any]] = {
             "GET /health": {},
             "GET /v1/models": {"object": "list", "data": [model]},
@@ -89,15 +83,20 @@ class Simulator:
     def _metrics(self) -> bytes:
         """Under vLLM's names, so that whatever reads those works here."""
         gauges: dict[str, float] = {
-            "num_requests_running": len(self._engine.running),
-            "num_requests_waiting": len(self._engine.waiting),
-            "kv_cache_usage_perc": self._engine.kv_use,
+            "num_requests_running": self._workers.running,
+            "num_requests_waiting": self._workers.waiting,
+            "kv_cache_usage_perc": max(engine.kv_use for engine in self._workers.decoding),
         }
         counters: dict[str, float] = {
             "prefix_cache_queries_total": self._cache.queried_tokens,
             "prefix_cache_hits_total": self._cache.hit_tokens,
             "num_preemptions_total": 0,  # it reserves a request's whole length
         }
+        if self._config.drafts:
+            drafts = sum(engine.drafts for engine in self._workers.decoding)
+            counters["spec_decode_num_drafts_total"] = drafts
+            counters["spec_decode_num_draft_tokens_total"] = drafts * self._config.drafts
+            counters["spec_decode_num_accepted_tokens_total"] = sum(each.accepted for each in self._workers.decoding)
         return "".join(
             f"# TYPE vllm:{name} {kind}\nvllm:{name} {value}\n"
             for kind, values in [("gauge", gauges), ("counter", counters)]
@@ -118,7 +117,7 @@ class Simulator:
         else:
             answer = _Answer(peer, ask, chat, fault, config, len(tokens), self._cache.look_up_and_add(tokens))
             self._arriving += 1
-            inside = self._arriving + len(self._engine.running) + len(self._engine.waiting)
+            inside = self._arriving + self._workers.running + self._workers.waiting
             self._break_down_at(inside)
             batch = min(config.max_batch, inside)
             delay_s = config.steps.front_end_delay_ms(batch) / config.speed / 1000
@@ -128,12 +127,11 @@ class Simulator:
         if self._config.crash_at and requests >= self._config.crash_at:
             print(f"Out of memory with {requests} requests (simulated).", file=sys.stderr, flush=True)
             os._exit(1)
-        self._hung |= bool(self._config.hang_at and requests >= self._config.hang_at)
+        self._workers.hung |= bool(self._config.hang_at and requests >= self._config.hang_at)
 
     def _submit(self, job: Job) -> None:
         self._arriving -= 1
-        self._engine.waiting.append(job)
-        self._work.set()
+        self._workers.submit(job)
 
 
 def _with_remainder(shares: list[float]) -> list[float]:
@@ -147,7 +145,7 @@ class _Answer:
         self, peer: HttpPeer, ask: Ask, chat: bool, fault: str | None, config: SimConfig, tokens: int, cached: int
     ) -> None:
         self._peer, self._ask, self._chat, self._fault = peer, ask, chat, fault
-        self._pieces = pieces(ask.output_tokens, chat, config)
+        self._pieces, self._sent = pieces(ask.output_tokens, chat, config), 0
         self.job = Job(tokens, ask.output_tokens, self._stream if ask.stream else self._reply_at_end, cached)
         peer.on_lost = self._cancel
         if ask.stream:
@@ -156,7 +154,11 @@ class _Answer:
                 peer.send_event(token_event(chat, ("role", "assistant"), False))
 
     def _stream(self) -> None:
-        job, piece = self.job, next(self._pieces)
+        job = self.job
+        *earlier, piece = joined(itertools.islice(self._pieces, job.produced - self._sent))
+        self._sent = job.produced
+        for each in filter(None, earlier):
+            self._peer.send_event(token_event(self._chat, each, False))
         if self._fault and 2 * job.produced > job.output_tokens:
             self._break()
         elif job.produced == job.output_tokens:

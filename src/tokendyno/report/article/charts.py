@@ -12,6 +12,7 @@ from tokendyno.report.article.specs import (
     Axis,
     by_series,
     curves,
+    interval_band,
     layer,
     tooltip,
     value_axis,
@@ -60,7 +61,7 @@ def _charts(datasets: Datasets) -> Iterator[Chart]:
             yield chart._replace(name=chart.name + suffix, title=chart.title + qualifier)
     yield from traffic_charts.part_charts(datasets)
     yield from telemetry_charts.queue_over_time(datasets)
-    yield from (_frontier(), _cost())
+    yield from (_frontier(levels), _cost())
     yield from (_distribution(metric, datasets["distribution"]) for metric in ("ttft", "tpot"))
     yield _timeline()
 
@@ -79,6 +80,10 @@ def _load_axis(field: str, title: str, levels: Sequence[Row]) -> Axis:
     return Axis(field, title, log=True, ticks=values if len(values) <= 12 else [2.0**power for power in range(-6, 20)])
 
 
+def _predictions(levels: Sequence[Row]) -> str:
+    return " Dashed lines are predictions, in a band of their 90% interval." * bool(values_of(levels, "predicted"))
+
+
 def _throughput(x: Axis, levels: Sequence[Row]) -> Chart:
     y = Axis("tps", "Output (tok/s)")
     hover = tooltip(_TPS, ("per_gpu", "per GPU"), ("user_tps", "tok/s for one user"))
@@ -86,6 +91,7 @@ def _throughput(x: Axis, levels: Sequence[Row]) -> Chart:
     ring = {"type": "point", "filled": False, "size": 190, "stroke": INK, "strokeWidth": 1.2}
     label = {"type": "text", "align": "right", "dx": -9, "dy": -11, "fontSize": 11, "fill": INK}
     layers = [
+        interval_band(x, y),
         whiskers("levels", x, y, "tps_low", "tps_high"),
         layer("levels", marked, ring, **position) | {"name": "ring"},
         *curves("levels", x, y, [*hover, {"field": "mark", "title": "finding"}]),
@@ -94,6 +100,7 @@ def _throughput(x: Axis, levels: Sequence[Row]) -> Chart:
     ]
     caption = "Rings mark saturation, or what their label says."
     caption += " Whiskers are 95% intervals over repeats." if values_of(levels, "tps_high") else ""
+    caption += _predictions(levels)
     return Chart(
         "throughput", "Throughput", caption, "levels", [x.field, "tps"], "a throughput at a known load", layers
     )
@@ -127,10 +134,12 @@ def _latency(x: Axis, metric: str, datasets: Datasets) -> Chart:
         | own
         | {"name": "limit"},
         layer("limits", [], label, y=at_limit, text={"field": "label"}) | own | {"name": "note"},
+        interval_band(x, y),
         *curves("levels", x, y, hover),
     ]
     caption = "The median (or else the mean), and for up to four systems a band up to the 99th percentile."
     caption += " In tokendyno's runs, from the scheduled arrival." * (x.field == "rate" and metric in FROM_ARRIVAL)
+    caption += _predictions(datasets["levels"]) * (metric != "itl")
     return Chart(
         metric, _LATENCIES[metric], caption, "levels", [x.field, metric], f"results with {metric.upper()}", layers, True
     )
@@ -174,10 +183,11 @@ def _change(x: Axis) -> Chart:
     return Chart("change", "Change from the baseline", caption, "changes", [x.field, "change"], wants, layers)
 
 
-def _frontier() -> Chart:
+def _frontier(levels: Sequence[Row]) -> Chart:
     hover = tooltip(("per_gpu", "tok/s per GPU"), ("user_tps", "tok/s for one user"))
-    layers = curves("levels", _USER_SPEED, Axis("per_gpu", "Output per GPU (tok/s)"), hover, order={"field": "order"})
-    caption = "Each marker is one level of load. Up is cheaper, and right is faster for a user."
+    y = Axis("per_gpu", "Output per GPU (tok/s)")
+    layers = [interval_band(_USER_SPEED, y), *curves("levels", _USER_SPEED, y, hover, order={"field": "order"})]
+    caption = "Each marker is one level of load. Up is cheaper, and right is faster for a user." + _predictions(levels)
     wants = "TPOT, throughput and the GPU count (--set gpus=N)"
     return Chart("frontier", "Per GPU against per user", caption, "levels", ["user_tps", "per_gpu"], wants, layers)
 

@@ -18,6 +18,7 @@ from tokendyno.report.comparison_view import comparison_blocks
 from tokendyno.report.document import Block, Column, Table, table_of, through
 from tokendyno.report.mlperf.verdicts import verdict_blocks
 from tokendyno.report.parts_view import TITLES, Joined, joined_parts, part_columns, parts_caption
+from tokendyno.report.prediction_view import fit_blocks
 from tokendyno.report.results_view import NAME_COLUMNS, SUMMARY_COLUMNS
 from tokendyno.report.study_view import study_blocks
 from tokendyno.report.sweep_view import FIGURE_COLUMNS, legend, load_column
@@ -56,7 +57,7 @@ class Article(NamedTuple):
     requests: Requests
     comparison: list[Block]
     configurations: list[Block]
-    verdicts: list[Block]  # of LoadGen
+    verdicts: list[Block]  # of LoadGen, and on the fits behind predictions
     tables: list[DataTable]
     method: Method
 
@@ -103,7 +104,7 @@ def compose(brief: Brief, find_latencies: FindLatencies) -> Article:
         requests=requests,
         comparison=list(comparison_blocks(brief.comparison)) if brief.comparison else [],
         configurations=list(study_blocks(brief.results.configurations)) if brief.results.configurations else [],
-        verdicts=list(verdict_blocks(brief.results.sweeps)),
+        verdicts=[*verdict_blocks(brief.results.sweeps), *(b for fit in brief.results.fits for b in fit_blocks(fit))],
         tables=list(_tables(series)),
         method=method_of(series),
     )
@@ -117,7 +118,7 @@ def _title(series: Sequence[Series]) -> str:
 
 
 def _subtitle(series: Sequence[Series]) -> str:
-    points = [point for each in series for point in each.sweep.points]
+    points = [point for each in series for point in each.sweep.points if not point.prediction]
     counts = {"sweep": len(series), "point": len(points), "request": sum(point.completed or 0 for point in points)}
     dates = sorted({point.started_at[:10] for point in points if point.started_at})
     parts = [f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count]

@@ -51,6 +51,7 @@ def level_rows(series: Series, gpu_hour_usd: float | None, utilization: float) -
             "tps_low": level.output_tps.ci95_low and max(0, level.output_tps.ci95_low),
             "tps_high": level.output_tps.ci95_high,
             "per_gpu": level.output_tps_per_gpu if level.trusted and generates else None,
+            **_intervals(runs[level.load][0], gpus),
             **_inside(Inside(level.load, runs[level.load])),
             "user_tps": level.user_tps.mean,
             "request_rps": level.request_rps.mean,
@@ -63,6 +64,22 @@ def level_rows(series: Series, gpu_hour_usd: float | None, utilization: float) -
                 for key, value in _band(runs[level.load], metric)
             },
         }
+
+
+def _intervals(point: Point, gpus: float | None) -> Row:
+    """Of a prediction, about the figures that are drawn."""
+    if not (found := point.prediction):
+        return {}
+    bands = {"tps": (found.output_tps, 1.0)} | ({"per_gpu": (found.output_tps, 1 / gpus)} if gpus else {})
+    for metric, interval in [("ttft", found.ttft_ms), ("tpot", found.tpot_ms)]:
+        stats = point.latency(metric)
+        bands[metric] = interval, stats.p50 / stats.mean if stats.p50 and stats.mean else 1.0
+    ends = {
+        f"{name}_{end}": by * value
+        for name, (band, by) in bands.items()
+        for end, value in zip(("from", "to"), band, strict=True)
+    }
+    return ends | {"predicted": True}
 
 
 def _inside(level: Inside) -> Row:
@@ -124,6 +141,7 @@ def _band(runs: Sequence[Point], metric: str) -> Iterator[tuple[str, float | Non
         statistic: _mean_of(getattr(point.judged_latency(metric), statistic) for point in runs)
         for statistic in ("mean", "p50", "p90", "p99")
     }
+    figures |= dict.fromkeys(["p90", "p99"]) if runs[0].prediction else {}  # its band is its interval instead
     yield from ((f"{metric}_{statistic}", value) for statistic, value in figures.items())
     yield metric, figures["p50"] or figures["mean"] or figures["p99"]  # a log axis has no place for zero
 

@@ -1,4 +1,7 @@
-"""How each sweep is named and drawn. A model has one colour throughout; its sweeps differ in marker and dash."""
+"""How each sweep is named and drawn. A model has one colour throughout; its sweeps differ in marker and dash.
+
+Beside predictions, only those are dashed, and each has the colour of the measured sweep that it continues.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -42,19 +45,29 @@ def series_of(sweeps: Sequence[Sweep]) -> list[Series]:
     workloads = sorted((each.sweep.workload for each in named), key=lambda workload: workload.lengths == "observed")
     distinct = list({workload.name: workload for workload in workloads}.values())
     several_profiles = len({_profile(each.sweep.workload, distinct) for each in named}) > 1
-    models = list(dict.fromkeys(model_name(each.sweep.setup.get("model")).lower() for each in named))
+    predicts, hues = any(sweep.outlook for sweep in sweeps), list[object]()
     taken: Counter[object] = Counter()
     series = []
     for each in named:
         model, profile = model_name(each.sweep.setup.get("model")), _profile(each.sweep.workload, distinct)
-        colour = _COLOURS[models.index(model.lower()) % len(_COLOURS)]
+        hue = _curve(each.sweep, profile) if predicts else model.lower()
+        hues += [hue] * (hue not in hues)
+        colour = _COLOURS[hues.index(hue) % len(_COLOURS)]
         name = printable(each if several_profiles else each.label)
         variant, namesakes = taken[colour], taken[name]
         taken.update([colour, name])
         name += f" ({namesakes + 1})" if namesakes else ""
-        style = _SHAPES[variant % len(_SHAPES)], _DASHES[variant % len(_DASHES)]
+        style = (
+            _SHAPES[variant % len(_SHAPES)],
+            _DASHES[bool(each.sweep.outlook) if predicts else variant % len(_DASHES)],
+        )
         series.append(Series(name, each, printable(model), profile, colour, *style))
     return series
+
+
+def _curve(sweep: Sweep, profile: str) -> object:
+    """What a prediction shares with the measured sweep that it continues."""
+    return profile, {key: value for key, value in sweep.setup.items() if key != "gpus"}
 
 
 def crowded_profiles(series: Sequence[Series]) -> list[str]:

@@ -20,6 +20,7 @@ CONFIG: Spec = {
     "line": {"strokeWidth": 2},
     "point": {"filled": True, "size": 48, "opacity": 1},
 }
+_SIZE: Spec = {"condition": {"test": "datum.predicted", "value": 12}, "value": CONFIG["point"]["size"]}
 
 
 class Axis(NamedTuple):
@@ -62,8 +63,16 @@ def curves(data: str, x: Axis, y: Axis, hover: list[Spec], **more: Any) -> list[
     position, needs = {"x": x.encoding(), "y": y.encoding()}, [x.field, y.field]
     return [
         layer(data, needs, {"type": "line"}, **position, **by_series("color", "strokeDash"), **more),
-        layer(data, needs, {"type": "point"}, **position, **by_series("color", "shape"), tooltip=hover),
+        layer(data, needs, {"type": "point"}, **position, **by_series("color", "shape"), tooltip=hover, size=_SIZE),
     ]
+
+
+def interval_band(x: Axis, y: Axis) -> Spec:
+    """Of predictions."""
+    span = {"x": x.encoding(), "y": y._replace(field=f"{y.field}_from").encoding(), "y2": {"field": f"{y.field}_to"}}
+    return layer(
+        "levels", [x.field, f"{y.field}_from"], {"type": "area", "opacity": 0.15}, **span, **by_series("color")
+    )
 
 
 def whiskers(data: str, x: Axis, y: Axis, low: str, high: str, **mark: Any) -> Spec:

@@ -1,0 +1,78 @@
+"""What `plan memory` and `plan fleet` find. Field names are JSON keys."""
+
+from msgspec import Struct
+
+from tokendyno.core.predictions import Interval
+from tokendyno.core.results import AtLoad, Origin, Printable, Unread
+from tokendyno.core.setup import Fact, Setup
+
+
+class MemoryRow(Struct, frozen=True, kw_only=True):
+    """Bytes and GiB are for each GPU."""
+
+    gpu: str
+    memory_gib: float
+    smallest_tp: int | None  # that holds the weights and one request
+    tp: int | None  # the one asked for, else the smallest; the rest is None without one
+    weights_gib: float | None = None
+    kv_pool_gib: float | None = None
+    kv_bytes_per_token: float | None = None  # of the layers whose cache keeps growing
+    state_bytes_per_request: float | None = None
+    request_gib: float | None = None
+    requests: int = 0  # on the whole group
+
+
+class MemoryPlan(Printable, frozen=True, kw_only=True):
+    model: str
+    architecture: str
+    traits: tuple[str, ...]
+    layers: int
+    total_params: int
+    active_params: int
+    weight_bytes: dict[str, int]  # by precision, if every parameter had it
+    precision: str
+    kv_dtype: str
+    kv_bytes_per_token: float  # on one GPU
+    tokens: int  # of a request, in and out
+    rows: tuple[MemoryRow, ...]
+    assumptions: tuple[str, ...]
+
+
+class Layout(AtLoad, frozen=True, kw_only=True):
+    """One way to deploy. Its load and speeds are for one replica, and its money for the fleet."""
+
+    model: Fact
+    engine: Fact
+    gpu: Fact
+    setup: Setup  # of the measured deployment that it rests on
+    source: str
+    origin: Origin
+    tp: int | None
+    pools: tuple[int, int] | None  # prefill and decode workers
+    prefill_tp: int | None
+    gpus_per_replica: int
+    output_tps: float
+    output_tps_interval: Interval | None
+    user_tps: float | None
+    ttft_ms: float | None
+    extrapolates: tuple[str, ...]
+    slo_at_risk: bool  # the slow end of a latency's interval would miss the SLO
+    replicas: int = 0
+    gpus: int = 0
+    gpu_hour_usd: float = 0
+    fleet_output_tps: float = 0  # that it can serve
+    usd_per_mtok_out: float = 0
+    cost_per_month_usd: float = 0
+    revenue_per_month_usd: float | None = None
+    profit_per_month_usd: float | None = None
+    margin_pct: float | None = None
+
+
+class FleetPlan(Printable, frozen=True, kw_only=True):
+    profile: str
+    rows: tuple[Layout, ...]  # the cheapest first
+    left_out: tuple[str, ...]
+    assumptions: tuple[str, ...]
+    notes: tuple[str, ...]
+    study_files: tuple[str, ...] = ()
+    damaged: tuple[Unread, ...] = ()

@@ -1,0 +1,71 @@
+"""The options that describe a model on GPUs, and what a sweep's setup supplies where they are left out."""
+
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tokendyno.core.errors import InputError
+from tokendyno.core.prices import Amount
+from tokendyno.core.quantities import parse_amount, parse_share, split_list
+from tokendyno.core.setup import Setup, number_fact
+from tokendyno.planning.families import precision_in
+from tokendyno.planning.gpus import Gpu, GpuTable
+from tokendyno.planning.memory import KV_BYTES, WEIGHT_BYTES, Placement
+from tokendyno.planning.model_config import load_architecture
+
+
+class Hardware:
+    def __init__(
+        self,
+        model_config: str | None = None,
+        gpu: str | None = None,
+        gpu_table: Path | None = None,
+        precision: str | None = None,
+        kv_dtype: str | None = None,
+        memory_fraction: Amount | None = None,
+        weights_gib: Amount | None = None,
+    ) -> None:
+        self.table = GpuTable(gpu_table)
+        self.gpu = self.table.named(gpu, "--gpu") if gpu else None
+        self._precision = _one_of(precision, WEIGHT_BYTES, "--precision")
+        self._kv_dtype = _one_of(kv_dtype, KV_BYTES, "--kv-dtype")
+        self._fraction = None if memory_fraction is None else parse_share(memory_fraction, "--memory-fraction")
+        self._weights_gib = None if weights_gib is None else parse_amount(weights_gib, "--weights-gib")
+        if not model_config and (precision or kv_dtype or memory_fraction or weights_gib):
+            raise InputError("--precision, --kv-dtype, --memory-fraction and --weights-gib need --model-config.")
+        self.model = load_architecture(model_config) if model_config else None
+
+    def gpu_of(self, setup: Setup) -> Gpu | None:
+        return self.gpu or self.table.find(setup.get("gpu"))
+
+    def placement(self, gpu: Gpu, setup: Setup, tp: int) -> Placement:
+        assert self.model
+        spelt = (precision_in(setup.get(key)) for key in ("precision", "quantization", "model"))
+        precision = next(filter(None, spelt), self.model.precision)
+        if (precision, self.model.precision) == ("nvfp4", "mxfp4"):  # result files say only fp4
+            precision = "mxfp4"
+        fraction = number_fact(setup, "gpu_memory_utilization") or number_fact(setup, "mem_fraction_static")
+        return Placement(
+            model=self.model,
+            gpu=gpu,
+            precision=self._precision or precision,
+            kv_dtype=self._kv_dtype or ("fp8" if precision_in(setup.get("kv_cache_dtype")) == "fp8" else "bf16"),
+            tp=tp,
+            dp_attention=setup.get("enable_dp_attention") is True or setup.get("dp_attention") is True,
+            memory_fraction=self._fraction or min(1, fraction or 0.9),
+            loaded_gib=self._weights_gib,
+        )
+
+
+def with_memory(gpus: Iterable[Gpu], sizes: Amount | Iterable[Amount]) -> list[Gpu]:
+    """Each GPU with each size of memory, or as it is where there is none."""
+    gibs = [parse_amount(text, "--gpu-memory") for text in split_list(sizes)]
+    return [replace(gpu, memory_gib=gib) for gpu in gpus for gib in gibs or [gpu.memory_gib]]
+
+
+def _one_of(text: str | None, known: Collection[str], flag: str) -> str | None:
+    name = None if text is None else precision_in(text)
+    if text is not None and name not in known:
+        raise InputError(f"{flag}: '{text}' is not one of {', '.join(known)}.")
+    return name

@@ -1,0 +1,148 @@
+"""The layouts of one deployment, each at its best load within an SLO: as measured, and as predicted."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tokendyno.core.findings import Code
+from tokendyno.core.plans import Layout
+from tokendyno.core.quantities import Profile
+from tokendyno.core.results import Workload
+from tokendyno.core.slo import Slo
+from tokendyno.planning.curves import Curve, interval
+from tokendyno.planning.deployments import Deployment
+from tokendyno.planning.forecaster import Variant
+from tokendyno.planning.what_ifs import gpus_of, why_impossible
+
+_POOLS = [(1, 1), (1, 2), (1, 3), (1, 4), (1, 6), (1, 8), (1, 12), (2, 1), (3, 1), (4, 1), (6, 1), (2, 3), (3, 2)]
+_NODE_GPUS = 8
+_FURTHEST = 2  # times the highest measured concurrency, unless throughput had stopped growing there
+_LEVELS = 60
+_WORTH_A_ROW = 1.02  # a prediction must beat what was measured by this, and a higher load a lower one
+
+
+class Layouts:
+    def __init__(self, deployment: Deployment, profile: Profile, slo: Slo | None, most_gpus: float) -> None:
+        self._deployment, self._profile, self._slo, self._most_gpus = deployment, profile, slo, most_gpus
+        self.left_out: list[str] = []
+
+    def find(self, sizes: list[int], others: Sequence[Deployment]) -> Iterator[Layout]:
+        """A TP size is predicted from the nearest one that was measured."""
+        deployment, measured = self._deployment, self._measured()
+        yield from [measured] if measured else []
+        if deployment.shortage:
+            self.left_out.append(deployment.shortage)
+            return
+        if unjudged := self._unjudged():
+            self.left_out.append(f"{deployment.name} is not predicted, since {unjudged}.")
+            return
+        fitting = [tp for tp in sizes or self._usual_sizes() if self._fits(tp)]
+        siblings = [each.tp for each in others if each.tp and not each.shortage and each.differs_only_in_tp(deployment)]
+        for tp in fitting:
+            if deployment.tp != min(siblings, key=lambda own: (abs(math.log(own / tp)), own)):
+                continue
+            one = self._best(Variant(tp))
+            if not one:
+                self.left_out.append(f"{deployment.name}: no load meets the SLO with one pool at TP {tp}.")
+            elif not (measured and tp == deployment.tp and one.output_tps < _WORTH_A_ROW * measured.output_tps):
+                yield one
+            if deployment.gpus == deployment.tp and not deployment.has_pools:
+                variants = (Variant(tp, pools=pools, prefill_tp=own) for own in {fitting[0], tp} for pools in _POOLS)
+                two = list(filter(None, map(self._best, variants)))
+                yield from [max(two, key=lambda layout: layout.output_tps / layout.gpus_per_replica)] if two else []
+
+    def _usual_sizes(self) -> list[int]:
+        """Without the model's size, a smaller group may not hold it."""
+        deployment, own = self._deployment, self._deployment.tp or 1
+        if deployment.has_pools:
+            return [own]
+        known = deployment.placement.model.tp_sizes if deployment.placement else [2**power for power in range(7)]
+        least = 1 if deployment.placement else own
+        return sorted({own, *(tp for tp in known if least <= tp <= max(own, _NODE_GPUS))})
+
+    def _fits(self, tp: int) -> bool:
+        if why := why_impossible(Variant(tp), self._deployment, sum(self._profile)):
+            self.left_out.append(f"{self._deployment.name}: {why}.")
+        return not why
+
+    def _unjudged(self) -> str | None:
+        curve = Curve(self._deployment, Variant(), self._profile, [1])
+        for limit in self._slo.limits if self._slo else ():
+            if not curve.latency(limit.metric, "mean"):
+                return f"there is no model of {limit.metric.upper()}. Limit TTFT, TPOT or E2E"
+            if not curve.latency(limit.metric, limit.statistic or "p99"):
+                return f"its points lack the {limit.statistic or 'p99'} that {limit} tests. Write mean:{limit.metric}"
+        return None
+
+    def _measured(self) -> Layout | None:
+        asked = Workload(input_tokens=self._profile[0], output_tokens=self._profile[1])
+        found = [
+            (sweep, level)
+            for sweep in self._deployment.sweeps
+            for best in [sweep.best_under_slo if self._slo else sweep.peak]
+            if best and best.output_tps and sweep.workload.has_lengths_of(asked) and (level := sweep.level(*best.load))
+        ]
+        if not found:
+            return None
+        sweep, level = max(found, key=lambda pair: pair[1].throughput)
+        return Layout(
+            **self._named(Variant(self._deployment.tp)),
+            **level.load._asdict(),
+            origin=sweep.origin,
+            output_tps=level.throughput,
+            output_tps_interval=None,
+            user_tps=level.user_tps.mean,
+            ttft_ms=level.mean_ttft_ms.mean,
+            extrapolates=(),
+            slo_at_risk=False,
+        )
+
+    def _named(self, variant: Variant) -> dict[str, Any]:
+        deployment = self._deployment
+        gpu = deployment.hardware.gpu_of(deployment.setup)
+        return {
+            **{key: deployment.setup.get(key) for key in ("model", "engine")},
+            **{name: getattr(variant, name) for name in ("tp", "pools", "prefill_tp")},
+            "gpu": gpu.name if gpu else deployment.setup.get("gpu"),
+            "setup": deployment.setup,
+            "source": deployment.source,
+            "gpus_per_replica": gpus_of(variant, deployment),
+        }
+
+    @cached_property
+    def _highest(self) -> float:
+        deployment = self._deployment
+        flat = (Code.SATURATION, Code.DECLINE)
+        stopped = any(found.code in flat for sweep in deployment.sweeps for found in sweep.findings)
+        highest = max(each.concurrency for each in deployment.observations) * (1 if stopped else _FURTHEST)
+        return min(highest, deployment.collapses_at / 2 if math.isfinite(deployment.collapses_at) else highest)
+
+    def _best(self, variant: Variant) -> Layout | None:
+        if variant.pools and (gpus_of(variant, self._deployment) or 0) > self._most_gpus:
+            return None
+        highest = max(1, self._highest) * (variant.pools[1] if variant.pools else 1)
+        levels = np.unique(np.geomspace(1, highest, _LEVELS).round().astype(int)).tolist()
+        curve = Curve(self._deployment, variant, self._profile, levels)
+        met, sure = np.ones((2, len(levels)), dtype=bool)
+        for limit in self._slo.limits if self._slo else ():
+            latency = curve.latency(limit.metric, limit.statistic or "p99")
+            assert latency
+            met, sure = met & (latency.value <= limit.ms), sure & (latency.value * latency.spread <= limit.ms)
+        if not met.any():
+            return None
+        tps = curve.output_tps.value * met
+        best = int(np.argmax(tps * _WORTH_A_ROW >= tps.max()))
+        return Layout(
+            **self._named(variant),
+            concurrency=levels[best],
+            origin="predicted",
+            output_tps=float(tps[best]),
+            output_tps_interval=interval(curve.output_tps, best),
+            user_tps=1000 / float(curve.forecast.tpot_ms.value[best]),
+            ttft_ms=float(curve.forecast.ttft_ms.value[best]),
+            extrapolates=curve.extrapolates(best),
+            slo_at_risk=not sure[best],
+        )

@@ -1,0 +1,70 @@
+"""`plan memory`: a model's size, and its room on each GPU."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from tokendyno.core.errors import InputError
+from tokendyno.core.plans import MemoryPlan, MemoryRow
+from tokendyno.planning.gpus import Gpu
+from tokendyno.planning.hardware import Hardware
+from tokendyno.planning.memory import GIB, WEIGHT_BYTES, Placement
+
+
+def plan_memory(
+    hardware: Hardware, gpus: Sequence[Gpu], sizes: Sequence[int], tokens: int, dp_attention: bool
+) -> MemoryPlan:
+    placements = [hardware.placement(gpu, {"dp_attention": dp_attention}, 1) for gpu in gpus]
+    first, model = placements[0], placements[0].model
+    if uneven := [tp for tp in sizes if model.heads % tp and not dp_attention]:
+        raise InputError(f"--tp: {model.name} has {model.heads} heads, which do not split over {uneven[0]} GPUs.")
+    return MemoryPlan(
+        model=model.name,
+        architecture=model.family,
+        traits=tuple(model.traits),
+        layers=model.layers,
+        total_params=round(model.total_params),
+        active_params=round(model.active_params),
+        weight_bytes={name: round(size * model.total_params) for name, size in WEIGHT_BYTES.items()},
+        precision=first.precision,
+        kv_dtype=first.kv_dtype,
+        kv_bytes_per_token=first.kv_token_bytes,
+        tokens=tokens,
+        rows=tuple(_row(each, tp, tokens) for each in placements for tp in sizes or [each.smallest_tp(tokens) or 0]),
+        assumptions=tuple(_assumptions(first, tokens)),
+    )
+
+
+def _row(placement: Placement, tp: int, tokens: int) -> MemoryRow:
+    gpu, placed = placement.gpu, placement.at(tp)
+    row = MemoryRow(gpu=gpu.name, memory_gib=gpu.memory_gib, smallest_tp=placement.smallest_tp(tokens), tp=tp or None)
+    if not tp:
+        return row
+    return replace(
+        row,
+        weights_gib=placed.weight_bytes / GIB,
+        kv_pool_gib=max(0, placed.free_bytes) / GIB,
+        kv_bytes_per_token=placed.kv_token_bytes,
+        state_bytes_per_request=placed.state_bytes,
+        request_gib=placed.request_bytes(tokens) / GIB,
+        requests=int(placed.requests(tokens)),
+    )
+
+
+def _assumptions(placement: Placement, tokens: int) -> Iterator[str]:
+    model = placement.model
+    yield (
+        f"The engine uses {placement.memory_fraction:.0%} of the memory for weights in {placement.precision} and a KV "
+        f"cache in {placement.kv_dtype}. A request keeps room for its whole length."
+    )
+    if not placement.loaded_gib:
+        yield (
+            "The loaded weights are estimated, with the parts that checkpoints leave in BF16, and without MTP layers "
+            "or a vision tower. Prefer a measured size: --weights-gib."
+        )
+    if any(layer.window for layer in model.attention):
+        yield "The engine frees what has left a sliding window."
+    if placement.dp_attention:
+        yield "Under DP attention each GPU holds its own requests, and its own copy of all but the experts."
+    if model.context_length and tokens > model.context_length:
+        yield f"The config has a context of {model.context_length:,} tokens, so such a request needs a longer one."

@@ -1,0 +1,101 @@
+"""Study files that would measure the best layouts of a plan."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from tokendyno.core.plans import Layout
+from tokendyno.core.slo import Slo
+
+_TOP = 3
+_SGLANG = ["python3", "-m", "sglang.launch_server", "--model-path"]
+_SIMULATOR = "tokendyno-sim"
+_HEAD = """\
+# Measures the best layouts of `tokendyno plan fleet`, each around its planned load.
+# Add the flags that your server needs, and check the file with `tokendyno study FILE --dry-run`.
+"""
+_ONE_POOL = """
+[server]
+command = ["{layout.command}", "--port", "{port}"]
+gpus = "{layout.gpus}"
+"""
+_WORKERS = """
+[workers.ROLE]
+command = ["{layout.ROLE}", "--port", "{port}", "--disaggregation-mode", "ROLE"MORE]
+env = { CUDA_VISIBLE_DEVICES = "{devices}" }
+count = "{layout.ROLE_workers}"
+gpus = "{layout.ROLE_tp}"
+"""
+_ROUTER = """
+# The commands are SGLang's, on one host. Give each role a `host` to spread them.
+[server]
+command = ["python3", "-m", "sglang_router.launch_router", "--pd-disaggregation", "--port", "{port}", ROUTES]
+"""
+
+
+def study_files(rows: Sequence[Layout], profile: str, slo: Slo | None, name: str) -> dict[str, str]:
+    """By what follows the file's name. A router names each of its workers, so two pools get a file of their own."""
+    top = [row for row in rows if row.concurrency][:_TOP]
+    single = [row for row in top if not row.pools or row.engine == _SIMULATOR]
+    single = single or [row for row in rows if row.concurrency and not row.pools][:1]  # to hold the pools against
+    files = {"": _file(_ONE_POOL, single, profile, slo, name)} if single else {}
+    if (row := next((row for row in top if row not in single), None)) and row.pools:
+        bootstrap = ', "--disaggregation-bootstrap-port", "{bootstrap_port}"'
+        roles = [
+            _WORKERS.replace("ROLE", role).replace("MORE", more)
+            for role, more in [("prefill", bootstrap), ("decode", "")]
+        ]
+        routes = [
+            *(
+                w
+                for i in range(row.pools[0])
+                for w in ("--prefill", f"{{prefill.{i}.url}}", f"{{prefill.{i}.bootstrap_port}}")
+            ),
+            *(word for index in range(row.pools[1]) for word in ("--decode", f"{{decode.{index}.url}}")),
+        ]
+        servers = "".join(roles) + _ROUTER.replace("ROUTES", ", ".join(map(_toml, routes)))
+        files["-pools"] = _file(servers, [row], profile, slo, f"{name}-pools")
+    return files
+
+
+def _file(servers: str, rows: Sequence[Layout], profile: str, slo: Slo | None, name: str) -> str:
+    bench: dict[str, Any] = {"profile": profile, "concurrency": "{layout.concurrency}"}
+    bench |= {"slo": str(slo), "attainment": slo.attainment} if slo else {}
+    layouts = ("\n[[matrix.layout]]\n" + _table(_layout(row, place)) for place, row in enumerate(rows, 1))
+    return _HEAD + _table({"out": f"runs/{name}"}) + servers + "".join(layouts) + "\n[bench]\n" + _table(bench)
+
+
+def _layout(row: Layout, place: int) -> dict[str, Any]:
+    streams, model = row.concurrency or 1, str(row.model or "MODEL")
+    model = f"./{model}" if model.startswith("-") else model
+    layout: dict[str, Any] = {
+        "name": f"{place}-tp{row.tp}" + ("-{}p{}d".format(*row.pools) if row.pools else ""),
+        "concurrency": sorted({max(1, round(streams * share)) for share in (0.5, 0.8, 1, 1.25)}),
+    }
+    if not row.pools or row.engine == _SIMULATOR:
+        return layout | {"command": _command(row, model), "gpus": row.gpus_per_replica}
+    for role, workers, tp in zip(("prefill", "decode"), row.pools, (row.prefill_tp, row.tp), strict=True):
+        layout |= {role: [*_SGLANG, model, "--tp-size", tp], f"{role}_workers": workers, f"{role}_tp": tp}
+    return layout
+
+
+def _command(row: Layout, model: str) -> list[Any]:
+    engine = str(row.engine).lower()
+    if engine == _SIMULATOR:
+        return ["tokendyno", "sim", *(["--pools", "{}:{}".format(*row.pools)] if row.pools else [])]
+    if "sglang" in engine:
+        return [*_SGLANG, model, "--tp-size", row.tp]
+    if "trt" in engine or "tensorrt" in engine:
+        return ["trtllm-serve", model, "--tp_size", row.tp]
+    if "llama" in engine:
+        return ["llama-server", "--model", model, "--parallel", round(1.25 * (row.concurrency or 1))]
+    return ["vllm", "serve", model, "--tensor-parallel-size", row.tp]
+
+
+def _table(values: dict[str, Any]) -> str:
+    return "".join(f"{key} = {_toml(value)}\n" for key, value in values.items())
+
+
+def _toml(value: Any) -> str:
+    """JSON's texts, numbers and lists are TOML's too, but for DEL and lone surrogates."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f").encode(errors="replace").decode()

@@ -1,0 +1,128 @@
+"""The options of `predict` that change the deployment, and every combination of them."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from tokendyno.core.errors import InputError
+from tokendyno.core.prices import Amount
+from tokendyno.core.quantities import parse_pools, parse_share, split_list, whole_numbers
+from tokendyno.core.setup import Setup, fact_text
+from tokendyno.planning.deployments import Deployment
+from tokendyno.planning.forecaster import Variant
+from tokendyno.planning.hardware import with_memory
+from tokendyno.planning.memory import Placement
+
+Value = TypeVar("Value")
+Listed = Amount | Iterable[Amount]
+_MOST_VARIANTS = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class WhatIfs:
+    tp: Listed = ()
+    on_gpu: str | Iterable[str] = ()
+    gpu_memory: Listed = ()
+    acceptance: Listed = ()
+    drafts: int | None = None
+    chunk: Listed = ()
+    pools: str | Iterable[str] = ()
+    prefill_tp: int | None = None
+    prefill_stages: int | None = None
+
+    def variants(self, deployment: Deployment) -> list[Variant]:
+        sizes = whole_numbers(self.tp, "--tp", 1024)
+        (prefill_tp,) = whole_numbers([] if self.prefill_tp is None else self.prefill_tp, "--prefill-tp", 1024) or [0]
+        (stages,) = whole_numbers(1 if self.prefill_stages is None else self.prefill_stages, "--prefill-stages", 64)
+        pools = list(map(parse_pools, split_list(self.pools)))
+        if not pools and (prefill_tp or stages > 1):
+            raise InputError("--prefill-tp and --prefill-stages describe a prefill pool. Add --pools, such as 1:2.")
+        if (sizes or pools) and not deployment.tp:
+            raise InputError(f"The TP size of {deployment.name} is unknown. Give it with --set tp=N.")
+        if (sizes or pools) and deployment.has_pools:
+            raise InputError(f"{deployment.name} has separate pools. --tp and --pools start from one of a single pool.")
+        axes = itertools.product(
+            self._placements(deployment),
+            _or_none(sizes),
+            _or_none(pools),
+            _or_none(whole_numbers(self.chunk, "--chunk", 1 << 24)),
+            self._speculation(deployment),
+        )
+        variants = [
+            Variant(tp, placement, *speculation, chunk, pool, prefill_tp or None, stages)
+            for placement, tp, pool, chunk, speculation in itertools.islice(axes, _MOST_VARIANTS + 1)
+        ]
+        if len(variants) > _MOST_VARIANTS:
+            raise InputError(f"These what-ifs have over {_MOST_VARIANTS} combinations. Ask for fewer.")
+        return variants
+
+    def _placements(self, deployment: Deployment) -> list[Placement | None]:
+        gpus, base = (
+            [deployment.hardware.table.named(name, "--on-gpu") for name in split_list(self.on_gpu)],
+            deployment.placement,
+        )
+        if not gpus and not split_list(self.gpu_memory):
+            return [None]
+        if not base:
+            raise InputError("--on-gpu and --gpu-memory need --model-config, and --gpu for the one that was measured.")
+        return [replace(base, gpu=gpu) for gpu in with_memory(gpus or [base.gpu], self.gpu_memory)]
+
+    def _speculation(self, deployment: Deployment) -> list[tuple[int, float]]:
+        """Always beside plain decoding, which is what it is judged against."""
+        shares = [parse_share(text, "--acceptance") for text in split_list(self.acceptance)]
+        (drafts,) = whole_numbers(3 if self.drafts is None else self.drafts, "--drafts", 16)
+        if self.drafts and not shares:
+            raise InputError("--drafts needs --acceptance, the chance that a drafted token is kept, such as 0.66.")
+        known = (deployment.setup.get(key) for key in ("speculative_algorithm", "spec_decoding", "drafts"))
+        if shares and any(fact_text(value or "none").lower() != "none" for value in known):
+            raise InputError(f"{deployment.name} speculates already. --acceptance starts from a run that does not.")
+        return [(0, 0), *((drafts, share) for share in shares)]
+
+
+def _or_none(values: list[Value]) -> list[Value | None]:
+    return [*values] or [None]
+
+
+def facts_of(variant: Variant, deployment: Deployment) -> Setup:
+    """What differs from the measured deployment."""
+    facts: Setup = {"tp": variant.tp} if variant.tp and variant.tp != deployment.tp else {}
+    if variant.placement:
+        gpu = variant.placement.gpu
+        facts |= {"gpu": gpu.name} | ({} if gpu in deployment.hardware.table else {"gpu_memory_gib": gpu.memory_gib})
+    if variant.pools:
+        facts |= {"pools": "{}:{}".format(*variant.pools)}
+        facts |= {"prefill_tp": variant.prefill_tp} if variant.prefill_tp else {}
+        facts |= {"prefill_stages": variant.stages} if variant.stages > 1 else {}
+    facts |= {"chunk": variant.chunk_tokens} if variant.chunk_tokens else {}
+    return facts | ({"drafts": variant.drafts, "acceptance": variant.acceptance} if variant.drafts else {})
+
+
+def gpus_of(variant: Variant, deployment: Deployment) -> int | None:
+    each = deployment.gpus_at(variant.tp or deployment.tp)
+    if each and variant.pools:
+        prefilling = (deployment.gpus_at(variant.prefill_tp) if variant.prefill_tp else each) or each
+        each = variant.pools[0] * prefilling * variant.stages + variant.pools[1] * each
+    return math.ceil(each) if each else None
+
+
+def why_impossible(variant: Variant, deployment: Deployment, tokens: int) -> str | None:
+    """For requests of that many tokens."""
+    placed = deployment.forecaster.placed(variant)
+    workers = [(placed, 1)] if placed and placed != deployment.placement else []
+    workers += [(placed.at(variant.prefill_tp), variant.stages)] if placed and variant.prefill_tp else []
+    for each, stages in workers:
+        pipeline = replace(each, gpu=replace(each.gpu, memory_gib=each.gpu.memory_gib * stages))
+        if each.model.heads % each.tp:
+            return f"its {each.model.heads} heads do not split over TP {each.tp}"
+        if not pipeline.requests(tokens):
+            smallest = each.smallest_tp(tokens)
+            fix = f"It needs TP {smallest}" if smallest else "No TP size holds it"
+            return f"the weights and one request do not fit on {each.gpu.name} at TP {each.tp}. {fix}"
+    serving = deployment.forecaster.serving(variant)
+    if tokens > serving.kv_tokens:
+        return f"one request is longer than its KV cache of {serving.kv_tokens:,.0f} tokens"
+    return None

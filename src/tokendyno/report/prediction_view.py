@@ -1,0 +1,165 @@
+"""Predictions: each fit with its residuals, its curves with their intervals, and its what-ifs side by side."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from statistics import median
+
+from tokendyno.analysis.frontier import frontier, per_gpu_at
+from tokendyno.core.predictions import FitSummary, Interval, Outlook, Prediction, Residual
+from tokendyno.core.results import Point, Results, Sweep
+from tokendyno.core.setup import facts_in_words, model_name, number_fact
+from tokendyno.report import sentences
+from tokendyno.report.document import Block, Column, Text, figure, percent, table_of
+from tokendyno.report.results_view import damaged_blocks
+
+PARTS = {
+    **{"fixed": "fixed cost", "weights": "weights", "kv_reads": "KV reads"},
+    **{"compute": "compute", "prefill": "prefill", "queue": "queueing"},
+}
+_MOST_RESIDUALS, _MOST_SHOWN_IN_FULL = 8, 6
+_LEGEND = "Means in ms, each with its 90% interval. The shares are of a request's time. * extrapolated."
+
+
+def _of(point: Point) -> Prediction:
+    assert point.prediction
+    return point.prediction
+
+
+def _outlook(sweep: Sweep) -> Outlook:
+    assert sweep.outlook
+    return sweep.outlook
+
+
+def between(interval: Interval | None) -> str:
+    return f"{figure(interval[0])}-{figure(interval[1])}" if interval else ""
+
+
+def _share(part: str) -> Callable[[Point], str]:
+    return lambda point: f"{share:.0%}" if (share := _of(point).time_shares[part]) > 1e-6 else ""
+
+
+_LOAD: Column[Point] = Column("conc.", lambda point: f"{point.concurrency}{'*' * bool(_of(point).extrapolates)}")
+FIGURE_COLUMNS: list[Column[Point]] = [
+    _LOAD,
+    Column("output\ntok/s", lambda point: figure(point.output_tps)),
+    Column("90%", lambda point: between(_of(point).output_tps)),
+    Column("TPOT", lambda point: figure(point.tpot_ms.mean)),
+    Column("90%", lambda point: between(_of(point).tpot_ms)),
+    Column("TTFT", lambda point: figure(point.ttft_ms.mean)),
+    Column("90%", lambda point: between(_of(point).ttft_ms)),
+    Column("SLO", lambda point: {True: "met", False: "missed", None: ""}[point.slo_met]),
+]
+SHARE_COLUMNS: list[Column[Point]] = [Column(name.replace(" ", "\n"), _share(part)) for part, name in PARTS.items()]
+_RESIDUALS: list[Column[Residual]] = [
+    Column("profile", lambda each: each.profile, numeric=False),
+    Column("conc.", lambda each: str(each.concurrency)),
+    Column("TPOT", lambda each: percent(each.tpot_pct)),
+    Column("TTFT", lambda each: percent(each.ttft_pct)),
+]
+
+
+def prediction_blocks(results: Results, detail: bool) -> Iterator[Block]:
+    in_full = detail or len(results.sweeps) <= _MOST_SHOWN_IN_FULL
+    for index, fit in enumerate(results.fits):
+        sweeps = [sweep for sweep in results.sweeps if _outlook(sweep).fit == index]
+        for sweep in sweeps if in_full else ():
+            yield from _sweep_blocks(sweep)
+        if not in_full or len({facts_in_words(_outlook(sweep).what_if) for sweep in sweeps}) > 1:
+            yield from _side_by_side(sweeps)
+        yield from fit_blocks(fit, detail)
+        yield from (Text(f"Note: {note}") for note in dict.fromkeys(note for each in sweeps for note in each.notes))
+    if not in_full:
+        yield Text("Choose with --where or --profile, or see every level with --detail.", "aside")
+    yield from (Text(f"Not predicted: {reason}", "warning") for reason in results.unpredicted)
+    yield from damaged_blocks(results.damaged)
+
+
+def _sweep_blocks(sweep: Sweep) -> Iterator[Block]:
+    what_if = facts_in_words(_outlook(sweep).what_if)
+    yield Text(sentences.title(sweep) + (f", with {what_if}" if what_if else ""), "heading")
+    yield from (table_of(sweep.points, FIGURE_COLUMNS), table_of(sweep.points, [_LOAD, *SHARE_COLUMNS]))
+    yield Text(_LEGEND, "aside")
+    yield from map(Text, prediction_lines(sweep))
+
+
+def prediction_lines(sweep: Sweep) -> Iterator[str]:
+    runs = [(part, next(points)) for part, points in itertools.groupby(sweep.points, lambda point: _of(point).limit)]
+    later = "".join(f", then to {PARTS[part]} from concurrency {point.concurrency}" for part, point in runs[1:])
+    yield f"Most time goes to {PARTS[runs[0][0]]}{later}."
+    if (most := _outlook(sweep).most_requests) and _of(sweep.points[-1]).batch > 0.999 * most:
+        yield f"A worker runs at most {most:,} such requests; more only wait."
+    if outside := dict.fromkeys(name for point in sweep.points for name in _of(point).extrapolates):
+        yield f"This extrapolates beyond the measurements in: {', '.join(outside)}."
+    if sweep.slo:
+        best = sweep.best_under_slo
+        judged = any(point.slo_met is not None for point in sweep.points)
+        none = "No level is predicted to meet" if judged else "The predictions lack the figures to judge"
+        yield f"The best level under {sweep.slo} is {best.load}: {best.speed}." if best else f"{none} {sweep.slo}."
+
+
+def _side_by_side(sweeps: Sequence[Sweep]) -> Iterator[Block]:
+    def first_like(sweep: Sweep) -> Sweep:
+        return next(other for other in sweeps if other.workload == sweep.workload)
+
+    what_ifs = [_outlook(sweep).what_if for sweep in sweeps]
+    common = {key: value for key, value in what_ifs[0].items() if all(each.get(key) == value for each in what_ifs)}
+
+    def own_facts(sweep: Sweep) -> str:
+        own = {key: value for key, value in _outlook(sweep).what_if.items() if key not in common}
+        return facts_in_words(own) or "-" * any(each != common for each in what_ifs)
+
+    def peak(sweep: Sweep) -> float:
+        return (sweep.peak.output_tps_per_gpu or sweep.peak.output_tps) if sweep.peak else 0
+
+    def at_equal_speed(sweep: Sweep) -> str:
+        """At the lowest speed for a user that both frontiers reach."""
+        pair = sweep, first_like(sweep)
+        speed = max(frontier(each)[0][0] for each in pair)
+        ours, theirs = (per_gpu_at(each, speed, number_fact(each.setup, "gpus") or 1) for each in pair)
+        if pair[0] is pair[1] or isinstance(ours, str) or isinstance(theirs, str):
+            return ""
+        return f"{ours / theirs:.2f}x at {figure(speed)}"
+
+    columns: list[Column[Sweep]] = [
+        Column("profile", lambda sweep: sweep.workload.name, numeric=False),
+        Column("what if", own_facts, numeric=False),
+        Column("GPUs", lambda sweep: figure(number_fact(sweep.setup, "gpus")).partition(".")[0], 4),
+        Column("most\nrequests", lambda sweep: f"{most:,}" if (most := _outlook(sweep).most_requests) else "", 1),
+        Column("peak tok/s" + "\n/GPU" * bool(sweeps[0].setup.get("gpus")), lambda sweep: figure(peak(sweep))),
+        Column(
+            "tok/s/user\nthere",
+            lambda s: figure(lv.user_tps.mean) if s.peak and (lv := s.level(*s.peak.load)) else "",
+            2,
+        ),
+        Column("of the\nfirst", lambda s: "" if first_like(s) is s else f"{peak(s) / peak(first_like(s)):.2f}x"),
+        Column("at equal\ntok/s/user", at_equal_speed, 2),
+        Column("best\ntok/s/user", lambda sweep: figure(sweep.points[0].user_tps)),
+        Column("best\nTTFT", lambda sweep: figure(sweep.points[0].ttft_ms.mean)),
+        Column("longest\nstall", lambda sweep: figure(_outlook(sweep).longest_stall_ms or None), 3),
+    ]
+    yield Text(f"{model_name(sweeps[0].setup.get('model'))} (predicted), side by side", "heading")
+    yield from [Text(f"All with {facts_in_words(common)}.", "aside")] * bool(common)
+    yield table_of(sorted(sweeps, key=lambda sweep: sweep.workload.profile or ()), columns)
+    yield Text("Times in ms. Best: at the lowest level. A stall is one prefill's hold on those that decode.", "aside")
+
+
+def fit_blocks(fit: FitSummary, detail: bool = False) -> Iterator[Block]:
+    name, count = model_name(fit.setup.get("model")), len(fit.residuals)
+    yield Text(f"The fit of {name}", "heading")
+    yield Text(f"{count} points from {fit.source}, with priors from the {fit.priors}.", "aside")
+    worst = sorted(fit.residuals, key=lambda each: -abs(each.tpot_pct))[: None if detail else _MOST_RESIDUALS]
+    yield table_of([each for each in fit.residuals if each in worst], _RESIDUALS)
+    tpot, ttft = (median(abs(getattr(each, field)) for each in fit.residuals) for field in ("tpot_pct", "ttft_pct"))
+    listed = f" The {len(worst)} largest are listed." if len(worst) < count else ""
+    yield Text(
+        f"Residuals, as measured over modelled: the median is {tpot:.1f}% for TPOT and {ttft:.1f}% for TTFT.{listed} "
+        "Near a measured point, predictions make up for its residual.",
+        "aside",
+    )
+    if point := fit.measure_next:
+        changed = f", with {facts_in_words(point.what_if)}" if point.what_if else ""
+        yield Text(
+            f"Most worth measuring next: --profile {point.profile} --concurrency {point.concurrency}{changed}. "
+            f"Its throughput is the least sure, by {point.uncertainty_pct:.0f}%."
+        )
+    yield from (Text(f"Note: {note}") for note in fit.notes)

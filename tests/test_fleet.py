@@ -1,0 +1,81 @@
+"""Fleet plans, and the study files that verify them."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import tokendyno
+from support.command import run, strict_json
+from support.planned import measured, simulated
+from tokendyno.core.quantities import Profile
+from tokendyno.planning.demand import Demand, parse_demand
+from tokendyno.planning.fleet import Terms, plan_fleet
+from tokendyno.planning.hardware import Hardware
+from tokendyno.planning.verification import study_files
+
+SLO, PROFILE = "mean:tpot<11ms", Profile(512, 128)
+
+
+def plan(results, rate=None, gpus=None, sizes=(), **hardware):
+    terms = Terms(Demand(PROFILE, rate, rate), gpus, {"": 3.6}, 1.0, 2.0, 0.5)
+    return plan_fleet(results, terms, Hardware(**hardware), list(sizes))
+
+
+def test_a_budget_is_filled_and_priced_and_the_planned_load_really_meets_the_slo():
+    rows = plan(measured(slo=SLO), gpus=9, sizes=[2]).rows
+    ran, best = (
+        next(row for row in rows if row.origin == origin and not row.pools) for origin in ("measured", "predicted")
+    )
+    assert (ran.concurrency, ran.replicas, ran.gpus) == (8, 4, 8)
+    sold_mtok = 4 * simulated(PROFILE, 8).output_tps * 3600 * 720 / 1e6
+    assert ran.usd_per_mtok_out == pytest.approx(9 * 3.6 * 720 / sold_mtok)
+    assert ran.revenue_per_month_usd == pytest.approx(sold_mtok * (2 + 4 * 0.5))
+    assert best.usd_per_mtok_out < ran.usd_per_mtok_out
+    assert simulated(PROFILE, best.concurrency).tpot_ms.mean == pytest.approx(11, rel=0.06)
+    assert [row.usd_per_mtok_out for row in rows] == sorted(row.usd_per_mtok_out for row in rows)
+    assert any(row.pools for row in rows)
+
+
+def test_a_demand_gets_whole_replicas_and_pays_for_what_is_spare():
+    ran = next(row for row in plan(measured(slo=SLO), rate=100).rows if row.origin == "measured")
+    assert ran.replicas - 1 < 100 / simulated(PROFILE, 8).request_rps <= ran.replicas
+    assert ran.usd_per_mtok_out == pytest.approx(ran.gpus * 3.6 / (100 * 128 * 3600 / 1e6))
+    assert "more than the budget" in plan(measured(slo=SLO), rate=100, gpus=2).left_out[0]
+
+
+def test_a_trace_is_sized_for_its_busiest_minute():
+    times = [*range(0, 60, 10), *range(60, 120, 2), 180]
+    Path("trace.csv").write_text("time_s,input_tokens,output_tokens\n" + "".join(f"{at},100,10\n" for at in times))
+    assert parse_demand(None, None, Path("trace.csv"), "2") == ((100, 10), 1.0, pytest.approx(2 * 37 / 180))
+
+
+def test_a_tp_that_was_measured_is_not_predicted_from_another():
+    both = tokendyno.Results(measured(slo=SLO).sweeps + measured(slo=SLO, tp=8, gpus=8).sweeps)
+    assert {(row.tp, row.setup["tp"]) for row in plan(both, gpus=64).rows} == {(2, 2), (4, 2), (8, 8)}
+
+
+@pytest.mark.parametrize(("slo", "reason"), [("ttft<1ms", "no load meets the SLO"), ("itl<1ms", "no model of ITL")])
+def test_an_slo_that_nothing_meets_gives_reasons_and_no_row(slo, reason):
+    found = plan(measured(slo=slo), gpus=8)
+    assert (found.rows, reason in found.left_out[0]) == ((), True)
+
+
+def test_each_study_file_passes_a_dry_run_and_keeps_a_name_as_text():
+    name = '-x "{port}" \x7f'
+    rows = plan(measured(slo=SLO, model=name), gpus=64).rows
+    files = study_files(sorted(rows, key=lambda row: not row.pools)[:1] + list(rows), "512x128", None, "check")
+    assert tomllib.loads(files[""])["matrix"]["layout"][0]["command"][:3] == ["vllm", "serve", f"./{name}"]
+    Path("pools.toml").write_text(files["-pools"])
+    assert "--disaggregation-mode decode" in run("study", "pools.toml", "--dry-run").stdout
+
+
+def test_the_study_of_a_simulated_plan_runs_and_an_earlier_file_is_kept():
+    tokendyno.export(measured({(64, 4): [1, 2, 4]}, engine="tokendyno-sim", tp=1, gpus=1), "points.csv")
+    Path("verify.toml").write_text("mine")
+    done = run("plan", "fleet", "points.csv", "--gpus", "1", "--gpu-hour", "2", "--json")
+    assert (strict_json(done.stdout)["study_files"], Path("verify.toml").read_text()) == (["verify-2.toml"], "mine")
+    assert "1 x TP1" in run("plan", "fleet", "points.csv", "--gpus", "1", "--gpu-hour", "2").stdout
+    study = strict_json(run("study", "verify-2.toml", "--json").stdout)
+    planned = strict_json(done.stdout)["rows"][0]["concurrency"]
+    assert planned in [point["concurrency"] for point in study["sweeps"][0]["points"]]
