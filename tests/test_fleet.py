@@ -41,6 +41,7 @@ def test_a_demand_gets_whole_replicas_and_pays_for_what_is_spare():
     ran = next(row for row in plan(measured(slo=SLO), rate=100).rows if row.origin == "measured")
     assert ran.replicas - 1 < 100 / simulated(PROFILE, 8).request_rps <= ran.replicas
     assert ran.usd_per_mtok_out == pytest.approx(ran.gpus * 3.6 / (100 * 128 * 3600 / 1e6))
+    assert {row.pools for row in plan(measured(slo=SLO), rate=0.1).rows} == {None, (1, 1)}
     assert "more than the budget" in plan(measured(slo=SLO), rate=100, gpus=2).left_out[0]
 
 
@@ -63,9 +64,9 @@ def test_an_slo_that_nothing_meets_gives_reasons_and_no_row(slo, reason):
 
 def test_each_study_file_passes_a_dry_run_and_keeps_a_name_as_text():
     name = '-x "{port}" \x7f'
-    rows = plan(measured(slo=SLO, model=name), gpus=64).rows
+    rows = plan(measured(slo=SLO, model=name, kv_cache_dtype="fp8"), gpus=64).rows
     files = study_files(sorted(rows, key=lambda row: not row.pools)[:1] + list(rows), "512x128", None, "check")
-    assert tomllib.loads(files[""])["matrix"]["layout"][0]["command"][:3] == ["vllm", "serve", f"./{name}"]
+    assert tomllib.loads(files[""])["matrix"]["layout"][0]["command"][2::3] == [f"./{name}", "--kv-cache-dtype=fp8"]
     Path("pools.toml").write_text(files["-pools"])
     assert "--disaggregation-mode decode" in run("study", "pools.toml", "--dry-run").stdout
 

@@ -53,6 +53,26 @@ def test_too_few_points_give_a_message_that_counts_the_client_bound_ones():
         tokendyno.predict(results)
 
 
+def test_a_throughput_that_its_latencies_contradict_is_not_fitted():
+    results = measured(change=lambda point: {"output_tps": 2 * point.output_tps})
+    with pytest.raises(tokendyno.InputError, match="does not follow from its latencies"):
+        tokendyno.predict(results)
+
+
+def test_the_point_to_measure_next_is_a_new_one():
+    assert predicted(measured(), (512, 128), 8).fits[0].measure_next.concurrency == 128
+
+
+@needs_reference
+def test_a_recorded_kv_cache_caps_the_batch_and_a_ttft_that_does_not_fit_is_said_so():
+    runs = REFERENCE / "b300/results_595"
+    assert (
+        predicted(runs / "sglang/deepseek-r1", (128_000, 8000), 512).sweeps[0].outlook.most_requests
+        == 5_645_888 // 136_000
+    )
+    assert "TTFT does not fit" in tokendyno.predict(runs / "vllm").fits[0].notes[-1]
+
+
 def test_there_is_no_figure_at_or_above_a_collapse():
     results = measured({(512, 128): [1, 4, 8, 16]}, change=lambda point: {"failed": 30 * (point.concurrency == 16)})
     found = predicted(results, (512, 128), [2, 16, 32])

@@ -188,6 +188,7 @@ def predict(
     pools: str | Iterable[str] = (),
     prefill_tp: int | None = None,
     prefill_stages: int | None = None,
+    dp_attention: bool = False,
 ) -> Results:
     """Fits each deployment, and gives predicted sweeps. The arguments are the flags of `tokendyno predict`."""
     given = locals()

@@ -50,6 +50,7 @@ Precision = Annotated[
 KvDtype = Annotated[str | None, option("bf16|fp8", "Of the KV cache. Default: as recorded, or bf16.")]
 MemoryFraction = Annotated[str | None, option("SHARE", "Of the memory, what the engine may use. Default: 0.9.")]
 WeightsGib = Annotated[str | None, option("GIB", "The weights' size as loaded, on all GPUs together.")]
+DpAttention = Annotated[bool, typer.Option("--dp-attention", help="Each GPU attends to its own requests.")]
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown, as for a pull request.")]
 
 

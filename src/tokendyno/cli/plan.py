@@ -23,7 +23,7 @@ def memory(
     kv_dtype: options.KvDtype = None,
     memory_fraction: options.MemoryFraction = None,
     weights_gib: options.WeightsGib = None,
-    dp_attention: Annotated[bool, typer.Option("--dp-attention", help="Each GPU holds its own requests.")] = False,
+    dp_attention: options.DpAttention = False,
     gpu_memory: options.GpuMemory = None,
     gpu_table: options.GpuTable = None,
     as_markdown: options.Markdown = False,
@@ -36,8 +36,10 @@ def memory(
 
     with reporting_errors(as_json, "rows"):
         lengths = whole_numbers(length or "8k", "--length", 2 * MOST_TOKENS)
-        if (length and profile) or len(lengths) != 1 or (gpu_memory and not gpu):
-            raise InputError("Give one --length or one --profile, and with --gpu-memory the --gpu that it is of.")
+        if (length and profile) or len(lengths) != 1:
+            raise InputError("Give one --length, or one --profile.")
+        if gpu_memory and not gpu:
+            raise InputError("--gpu-memory changes the memory of a GPU in the table. Name it with --gpu.")
         table = Path(gpu_table) if gpu_table else None
         hardware = Hardware(model or ".", None, table, precision, kv_dtype, memory_fraction, weights_gib)
         gpus = [hardware.table.named(name, "--gpu") for name in split_list(gpu or [])] or hardware.table
@@ -103,7 +105,7 @@ def fleet(
         results = options.load(paths, facts, facts_file, name_pattern, where, slo, attainment)
         found = plan_fleet(results, terms, hardware, sorted(whole_numbers(tp or [], "--tp", 1024)))
         found = with_study_files(found, results, Path(out) if out else None)
-    failure = None if found.rows else "No layout is left. Loosen the SLO or raise the budget; the reasons are listed."
+    failure = None if found.rows else f"No layout is left. {found.left_out[-1] if found.left_out else ''}"
     print_json(found.to_dict(), failure) if as_json else print_document(fleet_blocks(found), as_markdown)
     if failure:
         exit_with(failure, FAILED)

@@ -39,7 +39,7 @@ class MemoryPlan(Printable, frozen=True, kw_only=True):
 
 
 class Layout(AtLoad, frozen=True, kw_only=True):
-    """One way to deploy. Its load and speeds are for one replica, and its money for the fleet."""
+    """One way to deploy. Its load and speeds are for one replica at its capacity, and its money for the fleet."""
 
     model: Fact
     engine: Fact
@@ -57,6 +57,7 @@ class Layout(AtLoad, frozen=True, kw_only=True):
     ttft_ms: float | None
     extrapolates: tuple[str, ...]
     slo_at_risk: bool  # the slow end of a latency's interval would miss the SLO
+    cautions: tuple[str, ...] = ()
     replicas: int = 0
     gpus: int = 0
     gpu_hour_usd: float = 0

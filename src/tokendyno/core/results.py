@@ -257,6 +257,7 @@ class Point(AtLoad, frozen=True, kw_only=True):
     cache_flushed: bool = False
     quality: Quality | None = None
     loadgen: LoadgenVerdict | None = None
+    kv_tokens: int | None = None  # that the cache held after this start of the server, where it says so
     prediction: Prediction | None = None
 
     @property

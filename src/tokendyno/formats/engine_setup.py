@@ -65,6 +65,13 @@ def engine_setup(answers: Mapping[str, Any]) -> Setup:
     return setup
 
 
+def kv_tokens(answers: Mapping[str, Any]) -> int | None:
+    """It varies a little from start to start, and so is no part of the setup. With several ranks it is that of one."""
+    tokens = first_fact(answers, ["server_info.max_total_num_tokens"])
+    ranks = first_fact(answers, ["server_info.dp_size"]) or 1
+    return tokens * ranks if isinstance(tokens, int) and isinstance(ranks, int) and 0 < tokens * ranks < 2**62 else None
+
+
 def first_fact(answers: Mapping[str, Any], fields: list[str]) -> Fact:
     for field in fields:
         value = at(answers, field)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from tokendyno.core.errors import InputError, did_you_mean
 from tokendyno.core.secrets import scrub
 from tokendyno.core.setup import Setup
-from tokendyno.formats.engine_setup import VLLM, engine_setup, first_fact
+from tokendyno.formats.engine_setup import VLLM, engine_setup, first_fact, kv_tokens
 from tokendyno.formats.fields import at
 from tokendyno.measure.advice import advice
 from tokendyno.measure.side_channel import Answer, SideChannel
@@ -40,6 +40,7 @@ class Server(NamedTuple):
     setup: Setup
     tokenizer_names: list[str]  # the likeliest first
     notes: list[str]
+    kv_tokens: int | None
 
 
 def discover(channel: SideChannel, model: str | None) -> Server:
@@ -66,7 +67,8 @@ def discover(channel: SideChannel, model: str | None) -> Server:
         answers["model"] = None
     names = [*(first_fact(answers, [field]) for field in _TOKENIZER_FIELDS), model]
     setup = {"model": model, "engine": engine} | engine_setup(answers)
-    return Server(model, engine, setup, list(dict.fromkeys(name for name in names if isinstance(name, str))), notes)
+    tokenizers = list(dict.fromkeys(name for name in names if isinstance(name, str)))
+    return Server(model, engine, setup, tokenizers, notes, kv_tokens(answers))
 
 
 def _only_model(models: Mapping[str, Any], listing: Answer, channel: SideChannel) -> str:

@@ -53,6 +53,7 @@ def measure_point(
         started_at=started_at,
         client=client,
         cache_flushed=flushed,
+        kv_tokens=target.kv_tokens,
         client_bound=bound is not None,
         client_bound_reason=bound,
         incomplete_reason=_incomplete_reason(outcome, point, target, batch),

@@ -67,6 +67,7 @@ def prepared_target(
             channels=channels,
             sensors=sensors,
             engine=server.engine,
+            kv_tokens=server.kv_tokens,
             setup=merge_setup(server.setup, sensors.facts, settings.facts),
             dialect=_dialect(settings, server),
             counting=choose_counting(settings, server, channels[0], notes),
@@ -122,7 +123,12 @@ def _as_one(servers: Sequence[Server], urls: Sequence[Url]) -> Server:
             shortest = min(numbers, default=None) if key == "context_length" else None
             setup[key] = values[0] if len(set(values)) == 1 else shortest
     engine = first.engine if all(server.engine == first.engine for server in servers) else None
-    return first._replace(engine=engine, setup=setup, notes=list(dict.fromkeys(notes)))
+    return first._replace(
+        engine=engine,
+        setup=setup,
+        notes=list(dict.fromkeys(notes)),
+        kv_tokens=first.kv_tokens and first.kv_tokens * len(servers),
+    )
 
 
 def _check_context(source: Source, limit: int) -> None:

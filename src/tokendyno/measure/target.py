@@ -59,6 +59,7 @@ class Target:
     channels: list[SideChannel]
     sensors: Sensors
     engine: str | None  # as the server says, whatever --set calls it
+    kv_tokens: int | None
     setup: Setup
     dialect: Dialect
     counting: Counting

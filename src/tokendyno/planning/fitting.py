@@ -96,6 +96,9 @@ class Fit:
             self._shift, last = self._shift + step * pace * min(1, _LONGEST_STEP / longest), step
             noise = (_TAIL_FREEDOM * usual + (noise * self._weights) ** 2) / (_TAIL_FREEDOM + 1) * 1.25
         self._inverse = np.linalg.inv(total)
+        self.noise_growth = 1 + _TAIL_FREEDOM * np.median(
+            (noise / usual - 1).reshape(2, -1), axis=1
+        )  # if most lie far off
         self.residuals = (self._observed - model).reshape(2, -1)
         surprises = (self._weights**2 / np.diag(self._inverse)).reshape(2, -1)
         self._scale = np.sqrt((_PRIOR_POINTS + surprises.sum(1)) / (_PRIOR_POINTS + surprises.shape[1]))[:, None]
@@ -106,7 +109,12 @@ class Fit:
         misfit = _misfit_between(loads, self.measured.loads)
         shared = (slopes @ self._slopes.T + misfit).reshape(2, len(loads.concurrency), -1)
         slopes, explained = slopes.reshape(2, len(loads.concurrency), -1), shared @ self._inverse
-        own = np.array([(m.by_concurrency**2 + m.by_load**2 + m.noise**2) * m.size(loads) ** 2 for m in MISFITS])
+        own = np.array(
+            [
+                (m.by_concurrency**2 + m.by_load**2 + growth * m.noise**2) * m.size(loads) ** 2
+                for m, growth in zip(MISFITS, self.noise_growth, strict=True)
+            ]
+        )
         variance = (slopes**2).sum(2) + own - (explained * shared).sum(2)
         covariance = (slopes[0] * slopes[1]).sum(1) - (explained[0] * shared[1]).sum(1)
         return Belief(

@@ -17,6 +17,7 @@ from tokendyno.planning.demand import Demand
 from tokendyno.planning.deployments import Deployment, deployments_of
 from tokendyno.planning.hardware import Hardware
 from tokendyno.planning.layouts import Layouts
+from tokendyno.planning.validity import doubts_on_the_fit
 
 
 class Terms(NamedTuple):
@@ -41,33 +42,39 @@ def plan_fleet(results: Results, terms: Terms, hardware: Hardware, sizes: list[i
         raise InputError("Give a budget, as in --gpus 64, or a demand: --rate 50 or --trace FILE.")
     deployments = deployments_of(results.sweeps, hardware)
     profile, slo = terms.demand.profile or _only_profile(deployments), results.sweeps[0].slo
+    if profile.output_tokens < 2:
+        raise InputError("--profile: an answer of one token has no decoding to plan for. Give two or more.")
     if not any(each.gpus_at(each.tp) for each in deployments):
         raise InputError(f"Cannot plan with {deployments[0].name}: {NO_GPU_COUNT}.")
-    rows, left_out = [], []
+    rows, left_out, notes = list[Layout](), list[str](), list[str]()
     for deployment in deployments:
         if not deployment.gpus_at(deployment.tp):
             left_out.append(f"{deployment.name}: {NO_GPU_COUNT}.")
             continue
         layouts = Layouts(deployment, profile, slo, terms.gpus or math.inf)
+        cheapest: dict[object, Layout] = {}  # of all the ratios of two pools, one is enough for each TP size
         for layout in layouts.find(sizes, deployments):
-            replicas = _replicas(layout, terms, profile)
-            if (needed := max(1, replicas) * layout.gpus_per_replica) > (terms.gpus or math.inf):
-                left_out.append(f"{deployment.name}: TP {layout.tp} needs {needed:,} GPUs, more than the budget.")
-            else:
-                rows.append(_priced(layout, replicas, terms, profile))
+            priced = _priced(layout, _replicas(layout, terms, profile), terms, profile)
+            kind = layout.tp, layout.origin, bool(layout.pools)
+            if priced.gpus <= (terms.gpus or math.inf):
+                cheapest[kind] = min(cheapest.get(kind, priced), priced, key=_rank)
+            elif not layout.pools:
+                left_out.append(f"{deployment.name}: TP {layout.tp} needs {priced.gpus:,} GPUs, more than the budget.")
+        rows += cheapest.values()
         left_out += layouts.left_out
+        notes += [] if deployment.shortage else [*deployment.notes, *doubts_on_the_fit(deployment)]
     return FleetPlan(
         profile=str(profile),
-        rows=tuple(
-            sorted(
-                rows, key=lambda row: (round(row.usd_per_mtok_out, 9), row.origin == "predicted", -row.fleet_output_tps)
-            )
-        ),
+        rows=tuple(sorted(rows, key=_rank)),
         left_out=tuple(dict.fromkeys(left_out)),
         assumptions=tuple(_assumptions(terms, profile, slo, rows, hardware)),
-        notes=tuple(dict.fromkeys(note for each in deployments if not each.shortage for note in each.notes)),
+        notes=tuple(dict.fromkeys([*notes, *(caution for row in rows for caution in row.cautions)])),
         damaged=results.damaged,
     )
+
+
+def _rank(row: Layout) -> tuple[float, bool, float]:
+    return round(row.usd_per_mtok_out, 9), row.origin == "predicted", -row.fleet_output_tps
 
 
 def _only_profile(deployments: Sequence[Deployment]) -> Profile:
@@ -81,7 +88,7 @@ def _only_profile(deployments: Sequence[Deployment]) -> Profile:
 def _replicas(layout: Layout, terms: Terms, profile: Profile) -> int:
     if terms.demand.peak_rps:
         return math.ceil(terms.demand.peak_rps * profile.output_tokens / layout.output_tps)
-    return (terms.gpus or 0) // layout.gpus_per_replica
+    return max(1, (terms.gpus or 0) // layout.gpus_per_replica)
 
 
 def _priced(layout: Layout, replicas: int, terms: Terms, profile: Profile) -> Layout:
@@ -118,6 +125,7 @@ def _assumptions(
     if peak_rps and mean_rps:
         earning = f", its busiest minute, and serves {format_number(mean_rps)} on average" * (mean_rps != peak_rps)
         yield f"The fleet is sized for {format_number(peak_rps)} req/s{earning}. Spare room is paid for."
+        yield "Loads and speeds are those of a replica at its capacity."
     else:
         yield f"All {terms.gpus:,} GPUs are paid for, and all that they can generate is sold."
     yield f"It is under that load {terms.utilization:.0%} of the time. A month has {HOURS_A_MONTH} hours."
@@ -125,6 +133,6 @@ def _assumptions(
     if slo and any(row.origin == "predicted" for row in rows):
         yield "A predicted percentile stands to its mean as it did at the nearest measured points."
     if any(row.pools for row in rows):
-        yield "Separate pools pass the KV cache on at no cost. Their predictions are untested on real GPUs."
+        yield "Separate pools pass the KV cache on at no cost."
     if not hardware.model:
         yield "Without --model-config the weights may not fit a smaller TP, so only --tp tries one."

@@ -15,7 +15,8 @@ from tokendyno.core.slo import Slo
 from tokendyno.planning.curves import Curve, interval
 from tokendyno.planning.deployments import Deployment
 from tokendyno.planning.forecaster import Variant
-from tokendyno.planning.what_ifs import gpus_of, why_impossible
+from tokendyno.planning.validity import cautions, why_impossible
+from tokendyno.planning.what_ifs import gpus_of
 
 _POOLS = [(1, 1), (1, 2), (1, 3), (1, 4), (1, 6), (1, 8), (1, 12), (2, 1), (3, 1), (4, 1), (6, 1), (2, 3), (3, 2)]
 _NODE_GPUS = 8
@@ -51,8 +52,7 @@ class Layouts:
                 yield one
             if deployment.gpus == deployment.tp and not deployment.has_pools:
                 variants = (Variant(tp, pools=pools, prefill_tp=own) for own in {fitting[0], tp} for pools in _POOLS)
-                two = list(filter(None, map(self._best, variants)))
-                yield from [max(two, key=lambda layout: layout.output_tps / layout.gpus_per_replica)] if two else []
+                yield from filter(None, map(self._best, variants))
 
     def _usual_sizes(self) -> list[int]:
         """Without the model's size, a smaller group may not hold it."""
@@ -74,7 +74,7 @@ class Layouts:
             if not curve.latency(limit.metric, "mean"):
                 return f"there is no model of {limit.metric.upper()}. Limit TTFT, TPOT or E2E"
             if not curve.latency(limit.metric, limit.statistic or "p99"):
-                return f"its points lack the {limit.statistic or 'p99'} that {limit} tests. Write mean:{limit.metric}"
+                return f"its points lack the {limit.statistic or 'p99'} that {limit} tests. Put mean: before each limit"
         return None
 
     def _measured(self) -> Layout | None:
@@ -145,4 +145,5 @@ class Layouts:
             ttft_ms=float(curve.forecast.ttft_ms.value[best]),
             extrapolates=curve.extrapolates(best),
             slo_at_risk=not sure[best],
+            cautions=tuple(cautions(variant, self._deployment, self._profile, levels[best])),
         )

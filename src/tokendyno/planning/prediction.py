@@ -1,7 +1,7 @@
 """`predict`: a fit and its predicted sweeps, for each deployment in some results."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import asdict, replace
@@ -18,9 +18,10 @@ from tokendyno.planning.deployments import Deployment, deployments_of
 from tokendyno.planning.forecaster import Variant
 from tokendyno.planning.hardware import Hardware
 from tokendyno.planning.load_model import Loads
-from tokendyno.planning.what_ifs import WhatIfs, facts_of, gpus_of, why_impossible
+from tokendyno.planning.validity import cautions, doubts_on_the_fit, why_impossible
+from tokendyno.planning.what_ifs import WhatIfs, facts_of, gpus_of
 
-_LARGE_RESIDUAL_PCT = 20
+_FURTHEST_NEXT = 8  # times the highest measured concurrency
 _MOST_DEFAULT_PROFILES = 6
 
 
@@ -34,7 +35,7 @@ def predict_results(
         if deployment.shortage:
             refusals.append(deployment.shortage)
             continue
-        own = []
+        own, unmeasured = [], list[NextPoint]()
         if broken := [level for level in levels if level >= deployment.collapses_at]:
             refusals.append(
                 f"{deployment.name} collapsed at concurrency {deployment.collapses_at}, so there is no figure for "
@@ -50,10 +51,11 @@ def predict_results(
                 wanted = sorted(levels) or _usual_levels(deployment, variant, profile)
                 if sound := [level for level in wanted if level < deployment.collapses_at]:
                     own.append(_sweep(deployment, variant, profile, sound, len(fits)))
+                    unmeasured += _candidates(deployment, variant, profile, sound)
         sweeps += own
-        fits += [_summary(deployment, own)] if own else []
+        fits += [_summary(deployment, unmeasured)] if own else []
     if not sweeps:
-        raise InputError(" ".join(refusals[:3]))
+        raise InputError(" ".join(refusals[:2]) + (f" And {len(refusals) - 2} more." if refusals[2:] else ""))
     return Results(tuple(sweeps), fits=tuple(fits), unpredicted=tuple(refusals), damaged=results.damaged)
 
 
@@ -87,43 +89,18 @@ def _sweep(deployment: Deployment, variant: Variant, profile: Profile, levels: S
         workload=Workload(input_tokens=profile.input_tokens, output_tokens=profile.output_tokens),
         slo=first.slo,
         points=tuple(judge(point, None, first.slo) if first.slo else point for point in curve.points()),
-        notes=tuple(_cautions(deployment, variant, profile, levels[-1], outlook)),
+        notes=tuple(cautions(variant, deployment, profile, levels[-1])),
         outlook=outlook,
     )
     return replace(analyse(sweep), findings=())
 
 
-def _cautions(
-    deployment: Deployment, variant: Variant, profile: Profile, level: int, outlook: Outlook
-) -> Iterator[str]:
-    most_tokens = max(each.concurrency * sum(each.profile) for each in deployment.observations)
-    unbounded = math.isinf(deployment.forecaster.fit.serving.kv_tokens)
-    if unbounded and (level * sum(profile) > most_tokens or (variant.tp or math.inf) < (deployment.tp or 0)):
-        yield (
-            "The size of the KV cache is unknown, so it is taken to hold every request. "
-            "Give --model-config and --gpu, or --set kv_tokens=N."
-        )
-    if not deployment.placement and "tp" in outlook.what_if:
-        yield "Without --model-config, the change with TP is a rough one, and the weights may not fit."
-    context = deployment.placement and deployment.placement.model.context_length
-    if context and sum(profile) > context:
-        yield f"A request is longer than the {context:,} tokens of context in the model's config."
-    if outlook.what_if.keys() - {"tp"}:
-        yield "Other GPUs, pools, chunks and MTP are worked out from the model alone, and their intervals are untested."
-
-
-def _summary(deployment: Deployment, sweeps: Sequence[Sweep]) -> FitSummary:
+def _summary(deployment: Deployment, unmeasured: Sequence[NextPoint]) -> FitSummary:
     fit = deployment.forecaster.fit
     residuals = [
         Residual(profile=str(each.profile), concurrency=each.concurrency, tpot_pct=float(tpot), ttft_pct=float(ttft))
         for each, tpot, ttft in zip(deployment.fitted, *100 * np.expm1(fit.residuals), strict=True)
     ]
-    notes = deployment.notes
-    if slow := [f"{each.profile} at {each.concurrency}" for each in residuals if each.tpot_pct > _LARGE_RESIDUAL_PCT]:
-        notes.append(
-            f"TPOT is over {_LARGE_RESIDUAL_PCT}% above what the GPUs' steps explain at {', '.join(slow)}. The limit "
-            "there may be the server's front end or the client, and predictions near it are the least sure."
-        )
     scheduling = {name: getattr(fit.serving, name) for name in ("waves", "stall", "kv_tokens", "request_limit")}
     parameters = asdict(fit.serving.steps) | scheduling
     return FitSummary(
@@ -132,21 +109,27 @@ def _summary(deployment: Deployment, sweeps: Sequence[Sweep]) -> FitSummary:
         priors="model and GPU" if deployment.placement else "points",
         parameters={name: float(value) if math.isfinite(value) else None for name, value in parameters.items()},
         residuals=tuple(residuals),
-        measure_next=_least_sure(sweeps),
-        notes=tuple(notes),
+        measure_next=max(unmeasured, key=lambda each: each.uncertainty_pct, default=None),
+        notes=(*deployment.notes, *doubts_on_the_fit(deployment)),
     )
 
 
-def _least_sure(sweeps: Sequence[Sweep]) -> NextPoint | None:
-    candidates = [
-        NextPoint(
-            profile=sweep.workload.name,
-            concurrency=point.concurrency,
-            what_if=sweep.outlook.what_if,
-            uncertainty_pct=100 * (point.prediction.output_tps[1] / point.output_tps - 1),
-        )
-        for sweep in sweeps
-        for point in sweep.points
-        if sweep.outlook and point.prediction and point.concurrency and point.output_tps
+def _candidates(deployment: Deployment, variant: Variant, profile: Profile, asked: Sequence[int]) -> list[NextPoint]:
+    """The asked levels that are new and within reach, or else the usual ones."""
+    what_if, furthest = (
+        facts_of(variant, deployment),
+        _FURTHEST_NEXT * max(o.concurrency for o in deployment.observations),
+    )
+    done = {each.concurrency for each in deployment.observations if each.profile == profile and not what_if}
+
+    def new(levels: Sequence[int]) -> list[int]:
+        return [
+            level for level in levels if level not in done and level <= furthest and level < deployment.collapses_at
+        ]
+
+    if not (levels := new(asked) or new(_usual_levels(deployment, variant, profile))):
+        return []
+    return [
+        NextPoint(profile=str(profile), concurrency=level, what_if=what_if, uncertainty_pct=100 * (float(spread) - 1))
+        for level, spread in zip(levels, Curve(deployment, variant, profile, levels).output_tps.spread, strict=True)
     ]
-    return max(candidates, key=lambda each: each.uncertainty_pct, default=None)

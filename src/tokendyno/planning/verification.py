@@ -10,9 +10,23 @@ from tokendyno.core.slo import Slo
 _TOP = 3
 _SGLANG = ["python3", "-m", "sglang.launch_server", "--model-path"]
 _SIMULATOR = "tokendyno-sim"
+_BOTH_FLAGS = {"quantization": "--quantization", "kv_cache_dtype": "--kv-cache-dtype"}
+_SGLANG_FLAGS = _BOTH_FLAGS | {
+    key: "--" + key.replace("_", "-")
+    for key in (
+        *("mem_fraction_static", "chunked_prefill_size", "attention_backend", "max_running_requests"),
+        *("disable_radix_cache", "speculative_algorithm"),
+    )
+}
+_VLLM_FLAGS = _BOTH_FLAGS | {
+    **{"gpu_memory_utilization": "--gpu-memory-utilization", "max_running_requests": "--max-num-seqs"},
+    **{"max_num_batched_tokens": "--max-num-batched-tokens", "enable_expert_parallel": "--enable-expert-parallel"},
+}
+_SIM_FLAGS = {"chunked_prefill_size": "--chunk", "sim_speed": "--speed"}
 _HEAD = """\
 # Measures the best layouts of `tokendyno plan fleet`, each around its planned load.
-# Add the flags that your server needs, and check the file with `tokendyno study FILE --dry-run`.
+# The commands have the main recorded settings. Add what else your server needs,
+# and check the file with `tokendyno study FILE --dry-run`.
 """
 _ONE_POOL = """
 [server]
@@ -73,23 +87,35 @@ def _layout(row: Layout, place: int) -> dict[str, Any]:
         "concurrency": sorted({max(1, round(streams * share)) for share in (0.5, 0.8, 1, 1.25)}),
     }
     if not row.pools or row.engine == _SIMULATOR:
-        return layout | {"command": _command(row, model), "gpus": row.gpus_per_replica}
+        return layout | {"command": _command(row, model, row.tp), "gpus": row.gpus_per_replica}
     for role, workers, tp in zip(("prefill", "decode"), row.pools, (row.prefill_tp, row.tp), strict=True):
-        layout |= {role: [*_SGLANG, model, "--tp-size", tp], f"{role}_workers": workers, f"{role}_tp": tp}
+        layout |= {role: _command(row, model, tp), f"{role}_workers": workers, f"{role}_tp": tp}
     return layout
 
 
-def _command(row: Layout, model: str) -> list[Any]:
-    engine = str(row.engine).lower()
+def _command(row: Layout, model: str, tp: int | None) -> list[Any]:
+    """With the settings that were recorded, since the prediction rests on them. An unknown engine gets vLLM's."""
+    engine, setup = str(row.engine).lower(), row.setup
     if engine == _SIMULATOR:
-        return ["tokendyno", "sim", *(["--pools", "{}:{}".format(*row.pools)] if row.pools else [])]
-    if "sglang" in engine:
-        return [*_SGLANG, model, "--tp-size", row.tp]
+        workers = row.pools or (setup.get("prefill_workers"), setup.get("decode_workers"))
+        return [
+            "tokendyno",
+            "sim",
+            *(["--pools", "{}:{}".format(*workers)] if all(workers) else []),
+            *_flags(row, _SIM_FLAGS),
+        ]
+    if "sglang" in engine or row.pools:
+        return [*_SGLANG, model, "--tp-size", tp, *(_flags(row, _SGLANG_FLAGS) if "sglang" in engine else [])]
     if "trt" in engine or "tensorrt" in engine:
-        return ["trtllm-serve", model, "--tp_size", row.tp]
+        return ["trtllm-serve", model, "--tp_size", tp]
     if "llama" in engine:
         return ["llama-server", "--model", model, "--parallel", round(1.25 * (row.concurrency or 1))]
-    return ["vllm", "serve", model, "--tensor-parallel-size", row.tp]
+    return ["vllm", "serve", model, "--tensor-parallel-size", tp, *_flags(row, _VLLM_FLAGS)]
+
+
+def _flags(row: Layout, flags: dict[str, str]) -> list[str]:
+    given = {flag: row.setup.get(key) for key, flag in flags.items()}
+    return [flag if value is True else f"{flag}={value}" for flag, value in given.items() if value and value != "auto"]
 
 
 def _table(values: dict[str, Any]) -> str:

@@ -33,6 +33,7 @@ class WhatIfs:
     pools: str | Iterable[str] = ()
     prefill_tp: int | None = None
     prefill_stages: int | None = None
+    dp_attention: bool = False
 
     def variants(self, deployment: Deployment) -> list[Variant]:
         sizes = whole_numbers(self.tp, "--tp", 1024)
@@ -65,10 +66,11 @@ class WhatIfs:
             [deployment.hardware.table.named(name, "--on-gpu") for name in split_list(self.on_gpu)],
             deployment.placement,
         )
-        if not gpus and not split_list(self.gpu_memory):
+        if not (gpus or split_list(self.gpu_memory) or self.dp_attention):
             return [None]
         if not base:
-            raise InputError("--on-gpu and --gpu-memory need --model-config, and --gpu for the one that was measured.")
+            raise InputError("--on-gpu, --gpu-memory and --dp-attention need --model-config, and the measured --gpu.")
+        base = replace(base, dp_attention=base.dp_attention or self.dp_attention)
         return [replace(base, gpu=gpu) for gpu in with_memory(gpus or [base.gpu], self.gpu_memory)]
 
     def _speculation(self, deployment: Deployment) -> list[tuple[int, float]]:
@@ -93,6 +95,7 @@ def facts_of(variant: Variant, deployment: Deployment) -> Setup:
     if variant.placement:
         gpu = variant.placement.gpu
         facts |= {"gpu": gpu.name} | ({} if gpu in deployment.hardware.table else {"gpu_memory_gib": gpu.memory_gib})
+        facts |= {"dp_attention": True} if variant.placement.dp_attention else {}
     if variant.pools:
         facts |= {"pools": "{}:{}".format(*variant.pools)}
         facts |= {"prefill_tp": variant.prefill_tp} if variant.prefill_tp else {}
@@ -107,22 +110,3 @@ def gpus_of(variant: Variant, deployment: Deployment) -> int | None:
         prefilling = (deployment.gpus_at(variant.prefill_tp) if variant.prefill_tp else each) or each
         each = variant.pools[0] * prefilling * variant.stages + variant.pools[1] * each
     return math.ceil(each) if each else None
-
-
-def why_impossible(variant: Variant, deployment: Deployment, tokens: int) -> str | None:
-    """For requests of that many tokens."""
-    placed = deployment.forecaster.placed(variant)
-    workers = [(placed, 1)] if placed and placed != deployment.placement else []
-    workers += [(placed.at(variant.prefill_tp), variant.stages)] if placed and variant.prefill_tp else []
-    for each, stages in workers:
-        pipeline = replace(each, gpu=replace(each.gpu, memory_gib=each.gpu.memory_gib * stages))
-        if each.model.heads % each.tp:
-            return f"its {each.model.heads} heads do not split over TP {each.tp}"
-        if not pipeline.requests(tokens):
-            smallest = each.smallest_tp(tokens)
-            fix = f"It needs TP {smallest}" if smallest else "No TP size holds it"
-            return f"the weights and one request do not fit on {each.gpu.name} at TP {each.tp}. {fix}"
-    serving = deployment.forecaster.serving(variant)
-    if tokens > serving.kv_tokens:
-        return f"one request is longer than its KV cache of {serving.kv_tokens:,.0f} tokens"
-    return None

@@ -54,5 +54,9 @@ def figure(value: float | None) -> str:
     return "" if value is None else format_number(value)
 
 
+def between(interval: tuple[float, float] | None, over: float = 1) -> str:
+    return f"{figure(interval[0] / over)}-{figure(interval[1] / over)}" if interval else ""
+
+
 def percent(value: float | None) -> str:
     return "" if value is None else f"{value:+.1f}%"

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 from tokendyno.core.plans import FleetPlan, Layout, MemoryPlan, MemoryRow
 from tokendyno.report.cost_view import dollars
-from tokendyno.report.document import Block, Column, Text, figure, table_of
+from tokendyno.report.document import Block, Column, Text, between, figure, table_of
 from tokendyno.report.labels import labels
-from tokendyno.report.prediction_view import between
 from tokendyno.report.results_view import damaged_blocks
 
 _MEMORY: list[Column[MemoryRow]] = [
@@ -38,15 +37,7 @@ _FLEET: list[Column[Layout]] = [
     Column("GPUs", lambda row: f"{row.gpus:,}"),
     Column("load\neach", lambda row: row.load.short),
     Column("tok/s\n/GPU", lambda row: figure(row.output_tps / row.gpus_per_replica)),
-    Column(
-        "90%",
-        lambda row: between(
-            (each[0] / row.gpus_per_replica, each[1] / row.gpus_per_replica)
-            if (each := row.output_tps_interval)
-            else None
-        ),
-        1,
-    ),
+    Column("90%", lambda row: between(row.output_tps_interval, row.gpus_per_replica), 1),
     Column("tok/s\n/user", lambda row: figure(row.user_tps), 3),
     Column("TTFT\nms", lambda row: figure(row.ttft_ms), 4),
     Column("per M\noutput", lambda row: dollars(row.usd_per_mtok_out, 3)),
@@ -87,9 +78,12 @@ def fleet_blocks(plan: FleetPlan) -> Iterator[Block]:
             "aside",
         )
         best, measured = plan.rows[0], next((row for row in plan.rows if row.origin != "predicted"), plan.rows[0])
-        if (saving := 1 - best.usd_per_mtok_out / measured.usd_per_mtok_out) > 0:
+        saving = 1 - best.usd_per_mtok_out / measured.usd_per_mtok_out
+        if saving > 0 and best.output_tps_interval:
             against = f"{_layout(measured)}, the best that was run"
-            yield Text(f"{_layout(best)} is predicted to cost {saving:.0%} less than {against}.")
+            sure = best.output_tps_interval[0] / best.output_tps > 1 - saving
+            doubt = "" if sure else " That is within its interval, so it may be no cheaper."
+            yield Text(f"{_layout(best)} is predicted to cost {saving:.0%} less than {against}.{doubt}")
     if plan.study_files:
         yield Text(
             "To verify the best: " + "; ".join(f"tokendyno study {shlex.quote(file)}" for file in plan.study_files)

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
 from tokendyno.analysis.frontier import frontier, per_gpu_at
-from tokendyno.core.predictions import FitSummary, Interval, Outlook, Prediction, Residual
+from tokendyno.core.predictions import FitSummary, Outlook, Prediction, Residual
 from tokendyno.core.results import Point, Results, Sweep
 from tokendyno.core.setup import facts_in_words, model_name, number_fact
 from tokendyno.report import sentences
-from tokendyno.report.document import Block, Column, Text, figure, percent, table_of
+from tokendyno.report.document import Block, Column, Text, between, figure, percent, table_of
+from tokendyno.report.labels import labels
 from tokendyno.report.results_view import damaged_blocks
 
 PARTS = {
@@ -28,10 +29,6 @@ def _of(point: Point) -> Prediction:
 def _outlook(sweep: Sweep) -> Outlook:
     assert sweep.outlook
     return sweep.outlook
-
-
-def between(interval: Interval | None) -> str:
-    return f"{figure(interval[0])}-{figure(interval[1])}" if interval else ""
 
 
 def _share(part: str) -> Callable[[Point], str]:
@@ -60,13 +57,16 @@ _RESIDUALS: list[Column[Residual]] = [
 
 def prediction_blocks(results: Results, detail: bool) -> Iterator[Block]:
     in_full = detail or len(results.sweeps) <= _MOST_SHOWN_IN_FULL
-    for index, fit in enumerate(results.fits):
+    names = labels(
+        [fit.setup | {"profile": index} for index, fit in enumerate(results.fits)], [fit.source for fit in results.fits]
+    )
+    for index, (name, fit) in enumerate(zip(names, results.fits, strict=True)):
         sweeps = [sweep for sweep in results.sweeps if _outlook(sweep).fit == index]
         for sweep in sweeps if in_full else ():
-            yield from _sweep_blocks(sweep)
+            yield from _sweep_blocks(sweep, name if results.fits[1:] else None)
         if not in_full or len({facts_in_words(_outlook(sweep).what_if) for sweep in sweeps}) > 1:
-            yield from _side_by_side(sweeps)
-        yield from fit_blocks(fit, detail)
+            yield from _side_by_side(name, sweeps)
+        yield from fit_blocks(fit, detail, name)
         yield from (Text(f"Note: {note}") for note in dict.fromkeys(note for each in sweeps for note in each.notes))
     if not in_full:
         yield Text("Choose with --where or --profile, or see every level with --detail.", "aside")
@@ -74,9 +74,10 @@ def prediction_blocks(results: Results, detail: bool) -> Iterator[Block]:
     yield from damaged_blocks(results.damaged)
 
 
-def _sweep_blocks(sweep: Sweep) -> Iterator[Block]:
+def _sweep_blocks(sweep: Sweep, name: str | None) -> Iterator[Block]:
     what_if = facts_in_words(_outlook(sweep).what_if)
     yield Text(sentences.title(sweep) + (f", with {what_if}" if what_if else ""), "heading")
+    yield from [Text(f"From the fit of {name}.", "aside")] if name else []
     yield from (table_of(sweep.points, FIGURE_COLUMNS), table_of(sweep.points, [_LOAD, *SHARE_COLUMNS]))
     yield Text(_LEGEND, "aside")
     yield from map(Text, prediction_lines(sweep))
@@ -93,11 +94,15 @@ def prediction_lines(sweep: Sweep) -> Iterator[str]:
     if sweep.slo:
         best = sweep.best_under_slo
         judged = any(point.slo_met is not None for point in sweep.points)
-        none = "No level is predicted to meet" if judged else "The predictions lack the figures to judge"
+        none = (
+            "No level is predicted to meet"
+            if judged
+            else "Only TTFT, TPOT and E2E are predicted, and without measured percentiles only mean: limits, not"
+        )
         yield f"The best level under {sweep.slo} is {best.load}: {best.speed}." if best else f"{none} {sweep.slo}."
 
 
-def _side_by_side(sweeps: Sequence[Sweep]) -> Iterator[Block]:
+def _side_by_side(name: str, sweeps: Sequence[Sweep]) -> Iterator[Block]:
     def first_like(sweep: Sweep) -> Sweep:
         return next(other for other in sweeps if other.workload == sweep.workload)
 
@@ -110,6 +115,9 @@ def _side_by_side(sweeps: Sequence[Sweep]) -> Iterator[Block]:
 
     def peak(sweep: Sweep) -> float:
         return (sweep.peak.output_tps_per_gpu or sweep.peak.output_tps) if sweep.peak else 0
+
+    def at_peak(sweep: Sweep) -> Prediction:
+        return _of(max(sweep.points, key=lambda point: point.output_tps or 0))
 
     def at_equal_speed(sweep: Sweep) -> str:
         """At the lowest speed for a user that both frontiers reach."""
@@ -125,7 +133,11 @@ def _side_by_side(sweeps: Sequence[Sweep]) -> Iterator[Block]:
         Column("what if", own_facts, numeric=False),
         Column("GPUs", lambda sweep: figure(number_fact(sweep.setup, "gpus")).partition(".")[0], 4),
         Column("most\nrequests", lambda sweep: f"{most:,}" if (most := _outlook(sweep).most_requests) else "", 1),
-        Column("peak tok/s" + "\n/GPU" * bool(sweeps[0].setup.get("gpus")), lambda sweep: figure(peak(sweep))),
+        Column(
+            "peak tok/s" + "\n/GPU" * bool(sweeps[0].setup.get("gpus")),
+            lambda sweep: figure(peak(sweep)) + "*" * bool(at_peak(sweep).extrapolates),
+        ),
+        Column("90%", lambda sweep: between(at_peak(sweep).output_tps, number_fact(sweep.setup, "gpus") or 1)),
         Column(
             "tok/s/user\nthere",
             lambda s: figure(lv.user_tps.mean) if s.peak and (lv := s.level(*s.peak.load)) else "",
@@ -137,14 +149,17 @@ def _side_by_side(sweeps: Sequence[Sweep]) -> Iterator[Block]:
         Column("best\nTTFT", lambda sweep: figure(sweep.points[0].ttft_ms.mean)),
         Column("longest\nstall", lambda sweep: figure(_outlook(sweep).longest_stall_ms or None), 3),
     ]
-    yield Text(f"{model_name(sweeps[0].setup.get('model'))} (predicted), side by side", "heading")
+    yield Text(f"{name} (predicted), side by side", "heading")
     yield from [Text(f"All with {facts_in_words(common)}.", "aside")] * bool(common)
     yield table_of(sorted(sweeps, key=lambda sweep: sweep.workload.profile or ()), columns)
-    yield Text("Times in ms. Best: at the lowest level. A stall is one prefill's hold on those that decode.", "aside")
+    yield Text(
+        "Times in ms. * extrapolated. Best: at the lowest level. Stall: one prefill's hold on those that decode.",
+        "aside",
+    )
 
 
-def fit_blocks(fit: FitSummary, detail: bool = False) -> Iterator[Block]:
-    name, count = model_name(fit.setup.get("model")), len(fit.residuals)
+def fit_blocks(fit: FitSummary, detail: bool = False, name: str | None = None) -> Iterator[Block]:
+    name, count = name or model_name(fit.setup.get("model")), len(fit.residuals)
     yield Text(f"The fit of {name}", "heading")
     yield Text(f"{count} points from {fit.source}, with priors from the {fit.priors}.", "aside")
     worst = sorted(fit.residuals, key=lambda each: -abs(each.tpot_pct))[: None if detail else _MOST_RESIDUALS]
@@ -153,7 +168,7 @@ def fit_blocks(fit: FitSummary, detail: bool = False) -> Iterator[Block]:
     listed = f" The {len(worst)} largest are listed." if len(worst) < count else ""
     yield Text(
         f"Residuals, as measured over modelled: the median is {tpot:.1f}% for TPOT and {ttft:.1f}% for TTFT.{listed} "
-        "Near a measured point, predictions make up for its residual.",
+        "Predictions make up for the residuals that neighbouring points share.",
         "aside",
     )
     if point := fit.measure_next:

@@ -24,6 +24,8 @@ def with_study_files(plan: FleetPlan, results: Results, out: Path | None) -> Fle
         out.with_stem(out.stem + end): text
         for end, text in study_files(plan.rows, plan.profile, results.sweeps[0].slo, out.stem).items()
     }
+    if taken := next((path for path in files if path.exists()), None):
+        raise InputError(f"{taken} exists, and may have been edited. Delete it, or choose another --out.")
     for path, text in files.items():
         save(text.encode(), path, results)
     return replace(plan, study_files=tuple(map(str, files)))

@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import Any, cast
 
+from msgspec.structs import replace
+
 from tokendyno.core.results import Workload
 from tokendyno.core.setup import Setup
-from tokendyno.formats.engine_setup import SERVER_INFO_KEYS_IN_SETUP, engine_setup
+from tokendyno.formats.engine_setup import SERVER_INFO_KEYS_IN_SETUP, engine_setup, kv_tokens
 from tokendyno.formats.fields import count, number, settings_from, text
 from tokendyno.formats.piece import Piece, imported
 from tokendyno.formats.readers.bench_serving import endpoint_of, read_point
@@ -21,6 +23,7 @@ def matches(document: dict[str, Any]) -> bool:
 
 def read(document: dict[str, Any], file: Path) -> list[Piece]:
     point, latencies = read_point(document)
+    point = replace(point, kv_tokens=kv_tokens(document))
     setup, engine_settings = _describe(document.get("server_info"))
     if tag := text(document, "tag"):
         setup = setup | {"tag": tag}

@@ -1,0 +1,71 @@
+"""Whether a variant can run at all, and what its prediction should be read with."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from tokendyno.core.quantities import Profile
+from tokendyno.planning.deployments import Deployment
+from tokendyno.planning.forecaster import Variant
+from tokendyno.planning.what_ifs import facts_of
+
+_LARGE_RESIDUAL, _POOR_FIT = 0.2, 0.5
+_FURTHEST_TP = 16  # times the measured one
+
+
+def why_impossible(variant: Variant, deployment: Deployment, tokens: int) -> str | None:
+    """For requests of that many tokens."""
+    if variant.tp and deployment.tp and not 1 / _FURTHEST_TP <= variant.tp / deployment.tp <= _FURTHEST_TP:
+        return f"TP {variant.tp} is too far from the measured {deployment.tp}"
+    placed = deployment.forecaster.placed(variant)
+    workers = [(placed, 1)] if placed and placed != deployment.placement else []
+    workers += [(placed.at(variant.prefill_tp), variant.stages)] if placed and variant.prefill_tp else []
+    for each, stages in workers:
+        pipeline = replace(each, gpu=replace(each.gpu, memory_gib=each.gpu.memory_gib * stages))
+        if each.model.heads % each.tp:
+            return f"its {each.model.heads} heads do not split over TP {each.tp}"
+        if not pipeline.requests(tokens):
+            smallest = each.smallest_tp(tokens)
+            fix = f"It needs TP {smallest}" if smallest else "No TP size holds it"
+            return f"the weights and one request do not fit on {each.gpu.name} at TP {each.tp}. {fix}"
+    serving = deployment.forecaster.serving(variant)
+    if tokens > serving.kv_tokens:
+        return f"one request is longer than its KV cache of {serving.kv_tokens:,.0f} tokens"
+    return None
+
+
+def cautions(variant: Variant, deployment: Deployment, profile: Profile, concurrency: int) -> Iterator[str]:
+    what_if, placed = facts_of(variant, deployment), deployment.forecaster.placed(variant)
+    most_tokens = max(each.concurrency * sum(each.profile) for each in deployment.observations)
+    unbounded = math.isinf(deployment.forecaster.fit.serving.kv_tokens)
+    if unbounded and (concurrency * sum(profile) > most_tokens or (variant.tp or math.inf) < (deployment.tp or 0)):
+        yield (
+            "The size of the KV cache is unknown, so it is taken to hold every request. "
+            "Give --model-config and --gpu, or --set kv_tokens=N."
+        )
+    if not placed and "tp" in what_if:
+        yield "Without --model-config, the change with TP is a rough one, and the weights may not fit."
+    if placed and (context := placed.model.context_length) and sum(profile) > context:
+        yield f"A request is longer than the {context:,} tokens of context in the model's config."
+    if placed and "gpu" in what_if and not getattr(placed.gpu, f"{placed.precision[-3:]}_tflops", True):
+        yield f"{placed.gpu.name} has no units for {placed.precision}, so an engine may run it slower, or not at all."
+    if what_if.keys() - {"tp"}:
+        yield "What-ifs other than TP are worked out from the model alone, and their intervals are untested."
+
+
+def doubts_on_the_fit(deployment: Deployment) -> Iterator[str]:
+    residuals = deployment.forecaster.fit.residuals
+    slow = [
+        f"{each.profile} at {each.concurrency}"
+        for each, residual in zip(deployment.fitted, np.expm1(residuals[0]), strict=True)
+        if residual > _LARGE_RESIDUAL
+    ]
+    if slow:
+        yield (
+            f"TPOT is over {_LARGE_RESIDUAL:.0%} above what the GPUs' steps explain at {', '.join(slow)}. The limit "
+            "there may be the server's front end or the client, and predictions near it are the least sure."
+        )
+    if np.median(np.abs(residuals[1])) > _POOR_FIT:
+        yield "The measured TTFT does not fit the model, so do not rely on its predictions. Was the server warm?"
