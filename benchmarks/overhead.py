@@ -9,17 +9,21 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import TOKENDYNO, Run, compiled, metronome, print_spread, run_client, start_up_seconds
+from harness import (
+    TOKENDYNO,
+    Run,
+    compiled,
+    metronome,
+    microseconds_a_token,
+    print_spread,
+    run_client,
+    start_up_seconds,
+)
 
 from tokendyno.writing.chart_library import chart_library
 
 INPUT_TOKENS, OUTPUT_TOKENS = 1024, 256
 SHORT_WAVES, LONG_WAVES = 1, 8
-
-
-def microseconds_a_token(short: Run, long: Run) -> float:
-    """The difference leaves out start-up."""
-    return float((long.cpu_s - short.cpu_s) * 1e6 / (long.truth["tokens"] - short.truth["tokens"]))
 
 
 def one_round(folder: Path, port: int, streams: int, tokenizer: str, floor_first: bool) -> dict[str, float]:

@@ -9,6 +9,7 @@ from support.records import codes, doubling, point, sweep
 from support.result_files import vllm, write, write_sweep
 from tokendyno import InputError, compare
 from tokendyno.analysis.significance import change
+from tokendyno.analysis.student import t_quantile
 from tokendyno.core.results import Stats
 
 
@@ -175,3 +176,9 @@ def test_the_command_as_a_ci_gate():
     assert (passed.returncode, pair["peak_change_pct"]) == (0, pytest.approx(100 / 3))
     assert pair.keys() >= {"model", "workload", "differences"}
     assert pair["points"][0].keys() >= {"concurrency", "change_pct", "verdict"}
+
+
+@pytest.mark.parametrize("freedom", [1, 2, 3, 4, 9, 30, 501])
+def test_the_t_quantile_is_scipys(freedom):
+    for share in (0.6, 0.975, 0.99999):
+        assert t_quantile(freedom, share) == pytest.approx(stats.t.ppf(share, freedom), rel=1e-8)

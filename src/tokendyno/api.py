@@ -74,6 +74,7 @@ def bench(
     max_time: float | str | None = None,
     max_tokens_total: int | None = None,
     workers: int | None = None,
+    ray: str | None = None,
     api_key: str | None = None,
     headers: Mapping[str, str] | Iterable[str] | None = None,
     extra_body: Mapping[str, Any] | str | None = None,

@@ -34,5 +34,5 @@ def client_bound_reason(point: Point, client: ClientLoad, samples: Sequence[Samp
 
 
 def _merged_share(samples: Sequence[Sample]) -> float:
-    merged = sum(int(np.count_nonzero(sample.token_ms[1:] == sample.token_ms[:-1])) for sample in samples)
+    merged = sum(int(np.count_nonzero(sample.gaps_ms == 0)) for sample in samples)
     return merged / sum(len(sample.token_ms) for sample in samples)

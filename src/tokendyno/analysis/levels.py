@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
+from tokendyno.analysis.student import t_quantile
 from tokendyno.core.results import Estimate, Level, Load, Point
 
 
@@ -17,12 +18,6 @@ def points_by_load(points: Sequence[Point]) -> dict[Load, list[Point]]:
     for point in sorted(points, key=lambda point: point.load.order):
         by_load.setdefault(point.load, []).append(point)
     return {load: [point for point in repeats if point.trusted] or repeats for load, repeats in by_load.items()}
-
-
-def t_quantile(degrees_of_freedom: int, share: float) -> float:
-    from scipy.special import stdtrit
-
-    return float(stdtrit(degrees_of_freedom, share))
 
 
 def total(counts: Iterable[int | None]) -> int | None:

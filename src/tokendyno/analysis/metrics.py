@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from tokendyno.analysis.gaps import gap_stats
 from tokendyno.analysis.levels import total
 from tokendyno.analysis.overload import queue_growth_rps
 from tokendyno.core.results import Failures, Load, Point, Stats
@@ -37,7 +38,7 @@ def summarise(samples: Sequence[Sample], load: Load, steady: bool = True) -> Poi
         ttft_ms=stats(by_metric["ttft"]),
         ttfv_ms=stats(by_metric["ttfv"]),
         tpot_ms=tpot,
-        itl_ms=stats(np.concatenate([np.empty(0), *(np.diff(sample.token_ms) for sample in completed)])),
+        itl_ms=gap_stats(completed),
         e2e_ms=stats(by_metric["e2e"]),
         lag_ms=stats(floats(sample.lag_ms for sample in samples)),
         connect_ms=stats(floats(sample.connect_ms for sample in samples)),
@@ -116,7 +117,7 @@ def tokens_between(sample: Sample, from_s: float, to_s: float) -> float:
     """Spreads a request's tokens evenly over its events."""
     if from_s < sample.start_s and sample.start_s + sample.token_ms[-1] / 1000 <= to_s:
         return sample.output_tokens or 0  # most requests, for a tenth of the time
-    times_s = sample.start_s + sample.token_ms / 1000
+    times_s = sample.start_s + np.asarray(sample.token_ms) / 1000
     before, until = np.searchsorted(times_s, [from_s, to_s], side="right")
     return float((sample.output_tokens or 0) * (until - before) / len(times_s))
 

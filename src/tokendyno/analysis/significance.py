@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterable
 from statistics import fmean
 
-from tokendyno.analysis.levels import t_quantile, variance
+from tokendyno.analysis.levels import variance
+from tokendyno.analysis.student import t_quantile
 from tokendyno.core.comparison import Change, Verdict
 
 

@@ -27,7 +27,7 @@ def validity_findings(sweep: Sweep) -> Iterator[Finding]:
         if point.client_bound:
             message = (
                 f"{where} the client was the limit: {point.client_bound_reason}. The point is left out of peaks and "
-                "verdicts. Give the client an idle core, or a faster one."
+                "verdicts. Give the client more --workers, each with an idle core."
             )
             yield point.load.finding(Code.CLIENT_BOUND, message)
         if point.incomplete_reason:

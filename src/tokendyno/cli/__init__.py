@@ -25,7 +25,6 @@ from tokendyno.cli.vllm_bench import vllm_bench
 # Plain help starts faster, and Rich tracebacks would show local variables, which hold keys.
 app = typer.Typer(
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

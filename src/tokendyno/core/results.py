@@ -20,6 +20,7 @@ from tokendyno.core.slo import Slo
 Origin = Literal["measured", "imported", "simulated", "predicted"]
 OWN_TOOL = "tokendyno"
 LOST_SERVER = "the server stopped answering"  # stored as an `incomplete_reason`
+LOST_WORKER = "a worker or its host was lost"
 SEVERAL_AN_EVENT = 1.05  # tokens; a few characters of two tokens give a little over one
 
 
@@ -79,6 +80,14 @@ class Failures(Struct, frozen=True):
         return f"{self.count} x {self.reason}" + (f" ({self.message})" if self.message else "")
 
 
+class Worker(Struct, frozen=True, kw_only=True):
+    host: str | None  # None for the one that coordinates
+    requests: int
+    cpu_share: float | None  # None if it was lost
+    clock_offset_ms: float  # its wall clock, less the coordinator's
+    clock_error_ms: float  # the most by which that, and so its start, may be off
+
+
 class ClientLoad(Struct, frozen=True, kw_only=True):
     """How hard the client itself worked during a point."""
 
@@ -89,6 +98,7 @@ class ClientLoad(Struct, frozen=True, kw_only=True):
     read_delay_max_ms: float
     clock_steps: int = 0
     send_lag_ms: Stats | None = None  # in an open loop: the client's own lateness, without waits under a cap
+    workers: tuple[Worker, ...] = ()  # where other processes sent the load; the figures above are then the worst one's
 
 
 class Timeline(Struct, frozen=True):

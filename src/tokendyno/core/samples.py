@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from msgspec import Struct
 
@@ -48,10 +48,18 @@ class Fault(StrEnum):
     ENDLESS = "over the size limit"
 
 
+class TokenTimes(Protocol):
+    """An array, or what stands for one that waits on disk."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Any: ...
+    def __array__(self) -> Any: ...
+
+
 class Sample(Struct, kw_only=True, gc=False):
     start_s: float  # the write, from the start of the point
     end_s: float  # the end of the reply
-    token_ms: Floats  # each event that carried tokens, from the write
+    token_ms: TokenTimes  # each event that carried tokens, from the write
     ttfv_ms: float | None = None
     lag_ms: float = 0.0
     wait_ms: float | None = None  # in an open loop, from its scheduled arrival to the write
@@ -96,7 +104,12 @@ class Sample(Struct, kw_only=True, gc=False):
     def max_itl_ms(self) -> float | None:
         if self.error or len(self.token_ms) < 2:
             return None
-        return float((self.token_ms[1:] - self.token_ms[:-1]).max())
+        return float(self.gaps_ms.max())
+
+    @property
+    def gaps_ms(self) -> Floats:
+        times: Floats = self.token_ms.__array__()
+        return times[1:] - times[:-1]
 
 
 # The per-request value that each SLO metric tests.

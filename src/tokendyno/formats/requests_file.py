@@ -45,7 +45,9 @@ def write_requests(file: BinaryIO, workload: str, point: Point, samples: Sequenc
                 **{name: [getattr(row, name) for row in rows] for name in _SAMPLE_COLUMNS},
                 **{name: [getattr(row.tags, tag) for row in rows] for name, (tag, _) in _TAG_COLUMNS.items()},
                 "url": [urls[row.replica] if urls[1:] else None for row in rows],
-                "token_ms": pa.ListArray.from_arrays(offsets, np.concatenate([row.token_ms for row in rows])),
+                "token_ms": pa.ListArray.from_arrays(
+                    offsets, np.concatenate([np.asarray(row.token_ms) for row in rows])
+                ),
             }
             writer.write_table(pa.table(columns, schema=_SCHEMA))
 

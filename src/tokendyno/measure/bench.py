@@ -90,6 +90,7 @@ def new_run(
         ) as target,
         closing(RunFolder.create(out or _unused_folder(target.dialect.model))) as folder,
     ):
+        target.scratch = folder.path
         yield Prepared(target, sources, _run_record(target, sources), folder)
 
 
@@ -111,6 +112,7 @@ def _continued(
                     "belong together. Start it as before, or begin a new run with another --out."
                 )
         run.notes = list(dict.fromkeys(run.notes + target.notes))
+        target.scratch = folder.path
         yield Prepared(target, sources, run, folder)
 
 

@@ -13,7 +13,7 @@ from tokendyno.analysis.objectives import judge
 from tokendyno.analysis.parts import parts_of
 from tokendyno.analysis.scoring import quality_of
 from tokendyno.core.progress import Progress
-from tokendyno.core.results import LOST_SERVER, Point
+from tokendyno.core.results import LOST_SERVER, LOST_WORKER, Point
 from tokendyno.core.samples import Fault, Sample, floats
 from tokendyno.measure.checks import ONE_REQUEST
 from tokendyno.measure.flushing import flush_cache
@@ -24,7 +24,7 @@ from tokendyno.wire.loop import Outcome, Stop, Tally
 OUT_OF_TIME = "--max-time ran out"
 OUT_OF_TOKENS = "--max-tokens-total ran out"
 INTERRUPTED = "it was interrupted"
-_INCOMPLETE = {Stop.OUT_OF_TIME: OUT_OF_TIME, Stop.INTERRUPTED: INTERRUPTED}
+_INCOMPLETE = {Stop.OUT_OF_TIME: OUT_OF_TIME, Stop.INTERRUPTED: INTERRUPTED, Stop.LOST_WORKER: LOST_WORKER}
 _ENDED_EARLY: dict[Stop | None, Any] = {Stop.OUT_OF_TOKENS: "max_tokens_total", Stop.HOPELESS: "missed_slo"}
 _OPEN_LOOP_WARM_UP = 4  # requests a replica
 

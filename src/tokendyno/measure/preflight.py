@@ -1,5 +1,6 @@
 """Everything before the first point, so that a bad setting fails in the first seconds."""
 
+import ipaddress
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,9 @@ from tokendyno.measure.side_channel import SideChannel
 from tokendyno.measure.supervision import TooLong
 from tokendyno.measure.target import Target
 from tokendyno.measure.telemetry.sensors import find_sensors
+from tokendyno.measure.workers.crew import Crew
+from tokendyno.measure.workers.hosts import ThisHost
+from tokendyno.measure.workers.ray_hosts import RayHosts
 from tokendyno.wire.budget import Budget
 from tokendyno.wire.dialects import GENERATING, Dialect
 from tokendyno.wire.route import Route, Url, find_route, proxy_from_environment, tls_context
@@ -72,6 +76,7 @@ def prepared_target(
             dialect=_dialect(settings, server),
             counting=choose_counting(settings, server, channels[0], notes),
             notes=notes,
+            crew=stack.enter_context(closing(_crew(settings, routes))),
         )
         _check_room_for_text(settings, target.counting)
         if isinstance(sources[0], Dataset):
@@ -88,6 +93,14 @@ def route_to(url: Url, settings: Settings) -> Route:
     proxy = None if settings.no_proxy else proxy_from_environment(url)
     tls = tls_context(settings.ca_cert, settings.insecure) if url.scheme == "https" else None
     return find_route(url, proxy, tls, settings.api_key, settings.headers)
+
+
+def _crew(settings: Settings, routes: Sequence[Route]) -> Crew:
+    """A budget of tokens is kept in one process."""
+    if settings.ray:
+        return Crew(RayHosts(settings.ray), settings.workers, remote=True)
+    here = any(ipaddress.ip_address(route.address[0]).is_loopback for route in routes)
+    return Crew(ThisHost(shared_with_server=here), 1 if settings.max_tokens_total else settings.workers, remote=False)
 
 
 def _dialect(settings: Settings, server: Server) -> Dialect:

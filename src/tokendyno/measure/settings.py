@@ -21,12 +21,13 @@ from tokendyno.measure.telemetry.options import TelemetryOptions, parse_telemetr
 from tokendyno.wire.route import Url, parse_url
 
 _TIMEOUT_S = 300.0
+_MOST_WORKERS = 1024
 _FIELDS_SET_BY_US = ("model", "messages", "prompt", "stream", "n", "max_tokens", "max_completion_tokens")
 _HEADERS_SET_BY_US = ("content-length", "transfer-encoding", "accept-encoding")
 # These do not change what is measured, so they may differ when a run is resumed. A file is known by its content.
 FREE_ON_RESUME = (
     *("url", "timeout", "max_time", "max_tokens_total", "headers", "ca_cert", "insecure", "no_proxy"),
-    *("dataset", "trace", "audio", "metrics_url", "gpu_metrics", "gpu_ids"),
+    *("dataset", "trace", "audio", "metrics_url", "gpu_metrics", "gpu_ids", "workers", "ray"),
 )
 
 
@@ -47,6 +48,8 @@ class Settings:
     timeout_s: float
     max_time_s: float | None
     max_tokens_total: int | None
+    workers: int | None
+    ray: str | None
     seed: int | None
     facts: Setup
     ca_cert: str | None
@@ -84,6 +87,8 @@ class Settings:
             "timeout": self.timeout_s,
             "max_time": self.max_time_s,
             "max_tokens_total": self.max_tokens_total,
+            "workers": self.workers,
+            "ray": self.ray,
             "seed": self.seed,
             "facts": self.facts,
             "headers": dict.fromkeys(self.headers, HIDDEN),
@@ -98,8 +103,10 @@ class Settings:
 def parse_settings(arguments: Mapping[str, Any]) -> Settings:
     options = Options(arguments)
     given, urls = options.given, _urls(options.given.get("url"))
-    if options.whole("workers") not in (None, 1):
-        raise InputError("--workers: only 1 is supported. A point that it cannot carry is marked client_bound.")
+    if (workers := options.whole("workers")) and workers > _MOST_WORKERS:
+        raise InputError(f"--workers: {workers:,} is over {_MOST_WORKERS:,}. A worker needs a core of its own.")
+    if options.has("max_tokens_total") and (options.has("ray") or (workers or 1) > 1):
+        raise InputError("--max-tokens-total is kept in one process. Leave out --workers and --ray.")
     settings = Settings(
         urls=urls,
         balance=options.choice("balance", ("round-robin", "least-busy")),
@@ -116,6 +123,8 @@ def parse_settings(arguments: Mapping[str, Any]) -> Settings:
         timeout_s=options.seconds("timeout") or _TIMEOUT_S,
         max_time_s=options.seconds("max_time"),
         max_tokens_total=options.whole("max_tokens_total"),
+        workers=workers,
+        ray=given.get("ray"),
         seed=options.whole("seed", 0),
         facts=parse_facts(given.get("facts", ())),
         ca_cert=options.path("ca_cert"),

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tokendyno.core.errors import RunError
 from tokendyno.core.progress import Progress, Status
 from tokendyno.core.quantities import format_number, format_seconds
-from tokendyno.core.results import LOST_SERVER, Load, Point
+from tokendyno.core.results import LOST_SERVER, LOST_WORKER, Load, Point
 from tokendyno.core.samples import Sample
 from tokendyno.formats.run_file import Run, StoredSweep
 from tokendyno.formats.run_folder import RunFolder
@@ -109,6 +109,9 @@ class Sweeper:
         if point.incomplete_reason == LOST_SERVER:
             sweep.stop_reason, cause = f"{LOST_SERVER} at {stage.load}", self._loss(point)
             raise self._failure(itinerary, stage, repeat, f"{label}: {cause}. Read its log, and start it again.", cause)
+        if point.incomplete_reason == LOST_WORKER:
+            sweep.stop_reason = f"{LOST_WORKER} at {stage.load}"
+            raise RunError(f"{label}: {LOST_WORKER}, so the point is incomplete. Check the memory and the hosts.")
         if point.cut_short:
             raise _RanOut(point.incomplete_reason or OUT_OF_TOKENS)
         return point

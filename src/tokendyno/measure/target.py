@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tokendyno.analysis.objectives import Misses
 from tokendyno.core.samples import Fault, Request
@@ -16,9 +17,13 @@ from tokendyno.measure.counting import Counting
 from tokendyno.measure.requests import Place, Serialiser
 from tokendyno.measure.settings import Settings
 from tokendyno.measure.side_channel import SideChannel
+from tokendyno.measure.spill import Spill
 from tokendyno.measure.stages import Stage
 from tokendyno.measure.supply import supply
 from tokendyno.measure.telemetry.sensors import Readings, Sensors
+from tokendyno.measure.workers.coordinator import Coordinator
+from tokendyno.measure.workers.crew import Crew
+from tokendyno.measure.workers.messages import Job, Trust
 from tokendyno.wire.budget import Budget
 from tokendyno.wire.closed_loop import ClosedLoop
 from tokendyno.wire.dialects import Dialect
@@ -64,6 +69,8 @@ class Target:
     dialect: Dialect
     counting: Counting
     notes: list[str]
+    crew: Crew
+    scratch: Path | None = None  # for what does not fit in memory
     owned: bool = False  # a study started the server, and may send it requests that are not counted
     checks_sent: int = 0
     answered: set[str] = field(default_factory=set)  # workloads, by name
@@ -102,7 +109,7 @@ class Target:
                 sample.answer = sample.reasoning = None
         return outcome, readings
 
-    def _loop(self, batch: Batch, requests: Iterator[Request], streams: int) -> Loop:
+    def _loop(self, batch: Batch, requests: Iterator[Request], streams: int) -> Loop | Coordinator:
         settings, stage, dialect = self.settings, batch.stage, self.dialect
         routes = self.routes if batch.replica is None else [self.routes[batch.replica]]
         replicas = [Replica(route, route.request_head(dialect.endpoint, dialect.streamed)) for route in routes]
@@ -117,9 +124,30 @@ class Target:
             least_busy=settings.balance == "least-busy",
             budget=self.budget,
             hopeless=misses.hopeless if misses else None,
+            store=Spill(self.scratch).take,
         )
         if batch.driver and not batch.warming_up:
             return batch.driver(replicas, requests, rules)
+        size = self.crew.size_for(*stage.load, batch.source.workload.output_tokens)
+        if (size > 1 or self.crew.remote) and batch.replica is None and not batch.hang_up_after_s and not batch.driver:
+            ca_text = (
+                Path(settings.ca_cert).read_text(encoding="ascii", errors="ignore")
+                if settings.ca_cert and any(route.tls for route in routes)
+                else None
+            )
+            open_loop = stage.arrivals_s is not None
+            cap = stage.load.concurrency if open_loop else None
+            job = Job(
+                replicas,
+                Trust(ca_text, settings.insecure),
+                rules,
+                streams,
+                open_loop,
+                stage.duration_s,
+                cap,
+                self.most_streams,
+            )
+            return Coordinator(self.crew, size, job, requests)
         if stage.arrivals_s is None:
             return ClosedLoop(replicas, requests, rules, streams, stage.duration_s)
         return OpenLoop(replicas, requests, rules, streams, stage.load.concurrency, self.most_streams)

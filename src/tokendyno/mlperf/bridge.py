@@ -70,8 +70,8 @@ class LoadgenLoop(Loop):
                 self._process.wait()
 
     @property
-    def _busy(self) -> bool:
-        return self._streams.busy or not self._process
+    def _awaits_requests(self) -> bool:
+        return self._streams.listening or not self._process
 
     def _tick(self, now_ns: int) -> None:
         if self._process:

@@ -123,8 +123,26 @@ def notes(sweep: Sweep) -> Iterator[str]:
             f"Events carry {format_number(fmean(filter(None, several)))} tokens on average, as under speculative "
             "decoding or MTP. TPOT and throughput count tokens; ITL is the gap between events."
         )
+    yield from _workers(sweep)
     if reconnects := sum(point.reconnects for point in sweep.points):
         yield f"Sent again on a new connection, since the server closed the kept one without a reply: {reconnects}."
+
+
+def _workers(sweep: Sweep) -> Iterator[str]:
+    crews = [point.client.workers for point in sweep.points if point.client and point.client.workers]
+    remote = [worker for crew in crews for worker in crew if worker.host]
+    if remote:
+        hosts = ", ".join(sorted({str(worker.host) for worker in remote}))
+        offset, error = (
+            max(abs(getattr(each, name)) for each in remote) for name in ("clock_offset_ms", "clock_error_ms")
+        )
+        yield (
+            f"Up to {max(map(len, crews))} workers sent the load, from {hosts}. "
+            f"Their clocks were up to {offset:,.1f} ms off, which is corrected to within {error:,.1f} ms. "
+            "A latency is timed on one clock."
+        )
+    elif crews:
+        yield f"Up to {max(map(len, crews))} workers sent the load."
 
 
 def _peak(sweep: Sweep, peak: Peak) -> str:

@@ -25,7 +25,7 @@ class ClosedLoop(Loop):
 
     @property
     def _busy(self) -> bool:
-        return self._streams.busy or self._resting > 0
+        return super()._busy or self._resting > 0
 
     def _tick(self, now_ns: int) -> None:
         if self._duration_s and self._send_until_ns == NEVER:

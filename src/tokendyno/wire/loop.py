@@ -39,6 +39,7 @@ class Stop(Enum):
     OUT_OF_TIME = auto()
     OUT_OF_TOKENS = auto()
     LOST_SERVER = auto()
+    LOST_WORKER = auto()
     HOPELESS = auto()
     INTERRUPTED = auto()
 
@@ -52,6 +53,7 @@ class Rules:
     least_busy: bool = False  # how a replica is chosen, if not in turn
     budget: Budget = field(default_factory=Budget)
     hopeless: Callable[[Sequence[Sample], Sequence[float]], bool] | None = None
+    store: Callable[[Sample], None] | None = None  # sees each sample as it ends
 
 
 class Outcome(NamedTuple):
@@ -72,7 +74,7 @@ class Loop(ABC):
         self._send_lags_ms: list[float] = []
         self._origin_ns, self._send_until_ns = 0, NEVER
         self._users = [0] * len(replicas)
-        self._in_turn = itertools.cycle(range(len(replicas)))
+        self._in_turn: Iterator[int] = itertools.cycle(range(len(replicas)))
         self._failed = self._events = 0
         self._unanswered_in_a_row = [0] * len(replicas)
         self._stop: Stop | None = None
@@ -86,7 +88,16 @@ class Loop(ABC):
 
     @property
     def _busy(self) -> bool:
-        return self._streams.busy
+        return self._streams.busy or self._awaits_requests
+
+    @property
+    def _awaits_requests(self) -> bool:
+        """From another process."""
+        return False
+
+    def _start_ns(self) -> int:
+        """Called once the connections are open."""
+        return time.monotonic_ns()
 
     def run(self, on_tick: Callable[[Tally], None] = lambda _: None) -> Outcome:
         collecting, interval_s = gc.isenabled(), sys.getswitchinterval()
@@ -104,7 +115,7 @@ class Loop(ABC):
         streams, rules = self._streams, self._rules
         deadline_ns = NEVER if rules.deadline_s is None else int(rules.deadline_s * 1e9)
         streams.open_ahead(self._width, min(deadline_ns, time.monotonic_ns() + _OPEN_AHEAD_NS))
-        self._origin_ns = time.monotonic_ns()
+        self._origin_ns = self._start_ns()
         cpu_ns = time.thread_time_ns()
         try:
             self._drive(deadline_ns, on_tick)
@@ -114,16 +125,15 @@ class Loop(ABC):
             1, time.monotonic_ns() - self._origin_ns
         )
         self._samples.sort(key=lambda sample: sample.start_s)
-        stop = (
-            Stop.OUT_OF_TIME if streams.busy and self._stop not in (Stop.LOST_SERVER, Stop.INTERRUPTED) else self._stop
-        )
+        cut_off = (streams.busy or self._awaits_requests) and self._stop not in (Stop.LOST_SERVER, Stop.INTERRUPTED)
+        stop = Stop.OUT_OF_TIME if cut_off else self._stop
         return Outcome(self._samples, streams.client_load(cpu_share), stop, self._send_lags_ms)
 
     def _drive(self, deadline_ns: int, on_tick: Callable[[Tally], None]) -> None:
         streams, hopeless, now_ns = self._streams, self._rules.hopeless, self._origin_ns
         while self._busy and now_ns < deadline_ns:
             self._tick(now_ns)
-            streams.run_until(now_ns + _TICK_NS, even_if_idle=self._send_until_ns != NEVER)
+            streams.run_until(now_ns + _TICK_NS, even_if_idle=self._send_until_ns != NEVER or self._awaits_requests)
             streams.end_stalled()
             now_ns = time.monotonic_ns()
             completed, events = len(self._samples) - self._failed, self._events + streams.events_in_flight
@@ -189,3 +199,5 @@ class Loop(ABC):
         self._samples.append(sample)
         self._failed += bool(sample.error)
         self._events += len(sample.token_ms)
+        if self._rules.store:
+            self._rules.store(sample)

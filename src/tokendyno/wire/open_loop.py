@@ -29,7 +29,7 @@ class OpenLoop(Loop):
 
     @property
     def _busy(self) -> bool:
-        return self._streams.busy or (self._next is not None and not self._stop)
+        return super()._busy or (self._next is not None and not self._stop)
 
     def _tick(self, now_ns: int) -> None:
         self._schedule()

@@ -116,9 +116,10 @@ def _in_networks(host: str, networks: str) -> bool:
     return False
 
 
-def tls_context(ca_cert: str | None, insecure: bool) -> ssl.SSLContext:
+def tls_context(ca_cert: str | None, insecure: bool, ca_text: str | None = None) -> ssl.SSLContext:
+    """`ca_text` stands for the file on a host that lacks it."""
     try:
-        context = ssl.create_default_context(cafile=ca_cert)
+        context = ssl.create_default_context(cafile=ca_cert, cadata=ca_text)
     except OSError as error:
         raise InputError(f"--ca-cert: cannot load {ca_cert}: {error.strerror}. Give a PEM file.") from None
     if insecure:

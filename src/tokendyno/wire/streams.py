@@ -60,7 +60,11 @@ class Streams:
 
     @property
     def busy(self) -> bool:
-        return bool(self._reading or self._waiting or self._chores or self._timers or self._listeners)
+        return bool(self._reading or self._waiting or self._chores or self._timers)
+
+    @property
+    def listening(self) -> bool:
+        return bool(self._listeners)
 
     @property
     def events_in_flight(self) -> int:
@@ -79,6 +83,10 @@ class Streams:
             self.run_until(0)
         for fd in list(self._opening):
             self._drop(fd)
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
+        """What came before is no delay of a read."""
         self._bytes_by_delay.clear()
         self._woke_ns = time.monotonic_ns()
 

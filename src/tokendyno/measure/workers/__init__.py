@@ -1,0 +1,1 @@
+"""Load from several processes, on this host or on many."""

@@ -1,0 +1,78 @@
+"""A run's workers: how many a point gets, and how their clocks stand to ours."""
+
+import math
+import time
+from typing import NamedTuple
+
+from tokendyno.core.errors import RunError
+from tokendyno.measure.workers.hosts import Hired, Hosts
+from tokendyno.measure.workers.link import Link, Lost
+from tokendyno.measure.workers.messages import Clocks, Ping
+
+# What one worker carries with half a core to spare, on a slow one.
+_STREAMS_A_WORKER, _REQUESTS_A_SECOND, _TOKENS_A_SECOND = 512, 1500, 50_000
+_PINGS, _PATIENCE_S = 8, 60
+
+
+class Offset(NamedTuple):
+    """A worker's clocks less ours, from the quickest of a few round trips."""
+
+    round_trip_ns: int
+    monotonic_ns: int
+    wall_ns: int
+
+
+class Member(NamedTuple):
+    link: Link
+    host: str | None
+    offset: Offset
+
+
+class Crew:
+    """Workers start when they are first needed, and stay for the run."""
+
+    def __init__(self, hosts: Hosts, asked: int | None, remote: bool) -> None:
+        self._hosts, self._asked, self.remote = hosts, asked, remote
+        self._hired: list[tuple[Hired, Link]] = []
+
+    def size_for(self, streams: int | None, rate: float | None, output_tokens: int | None) -> int:
+        """`streams` is a closed loop's concurrency, or an open one's cap."""
+        if rate:
+            needed = max(rate / _REQUESTS_A_SECOND, rate * (output_tokens or 0) / _TOKENS_A_SECOND)
+            needed = min(needed, (streams or math.inf) / _STREAMS_A_WORKER)
+        else:
+            needed = (streams or 1) / _STREAMS_A_WORKER
+        wanted = self._asked or min(max(self._hosts.fewest, math.ceil(needed)), self._hosts.most)
+        return max(1, min(wanted, streams or wanted))
+
+    def members(self, count: int) -> list[Member]:
+        self._hired += [(each, Link(each.end)) for each in self._hosts.hire(max(0, count - len(self._hired)))]
+        try:
+            return [Member(link, hired.host, _offset(link, hired.host)) for hired, link in self._hired[:count]]
+        except Lost:
+            self.dismiss()
+            raise RunError("A worker has gone. Check the memory and the hosts, or use fewer --workers.") from None
+
+    def dismiss(self) -> None:
+        while self._hired:
+            hired, link = self._hired.pop()
+            link.close()
+            hired.dismiss()
+
+    def close(self) -> None:
+        self.dismiss()
+        self._hosts.close()
+
+
+def _offset(link: Link, host: str | None) -> Offset:
+    readings = []
+    for _ in range(_PINGS if host else 1):
+        before_ns, wall_ns = time.monotonic_ns(), time.time_ns()
+        link.send(Ping())
+        while not isinstance(clocks := link.next(_PATIENCE_S), Clocks):
+            pass
+        trip_ns = time.monotonic_ns() - before_ns
+        readings.append(
+            Offset(trip_ns, clocks.monotonic_ns - before_ns - trip_ns // 2, clocks.wall_ns - wall_ns - trip_ns // 2)
+        )
+    return min(readings) if host else Offset(0, 0, 0)  # the processes of a host share its clocks

@@ -1,0 +1,97 @@
+"""Deals one stream of requests to the workers, so that it is the same at any number of them."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tokendyno.core.samples import Request
+from tokendyno.measure.workers.link import Link
+from tokendyno.measure.workers.messages import NoMore, Recall, Report, Stock
+
+_LEAST_AHEAD, _TICKS_AHEAD, _BYTES_AHEAD = 512, 10, 64 << 20  # for each worker of a closed loop
+_SECONDS_AHEAD, _MOST_AHEAD = 2.0, 20_000  # of an open one
+_A_MESSAGE, _BYTES_A_MESSAGE = 128, 1 << 18  # a worker reads one between two turns of its loop
+_A_DEAL = 2000  # then the coordinator reads reports again
+
+
+@dataclass(eq=False)
+class Hand:
+    link: Link
+    slots: int
+    dealt: int = 0
+    taken: int = 0
+    pace: int = 0  # taken between its last two reports
+    idle_slots: int = 0
+    recalled: bool = False
+
+    @property
+    def stock(self) -> int:
+        return self.dealt - self.taken
+
+
+class Dealer:
+    def __init__(self, requests: Iterator[Request], open_loop: bool) -> None:
+        self._requests, self._open_loop = requests, open_loop
+        self._next, self._turn = next(requests, None), 0
+        self._returned: deque[Request] = deque()
+        self._said: NoMore | None = None
+
+    def note(self, hand: Hand, report: Report) -> None:
+        hand.pace, hand.taken, hand.idle_slots = report.taken - hand.taken, report.taken, report.idle_slots
+        if report.returned is not None:
+            hand.recalled = False
+            self._returned += report.returned
+
+    def deal(self, hands: Sequence[Hand], elapsed_s: float | None) -> None:
+        """Before the start, which has no `elapsed_s`, every slot gets its first request."""
+        dealt: dict[Hand, list[Request]] = {hand: [] for hand in hands}
+        count = 0
+        while (
+            self._next
+            and (elapsed_s is None or count < _A_DEAL)
+            and (hand := self._taker(hands, self._next, elapsed_s or 0))
+        ):
+            dealt[hand].append(self._next)
+            hand.dealt, count, self._next = hand.dealt + 1, count + 1, next(self._requests, None)
+        while self._returned:
+            hand = max(hands, key=lambda hand: hand.idle_slots - hand.stock)
+            dealt[hand].append(self._returned.popleft())
+            hand.dealt += 1
+        for hand, requests in dealt.items():
+            size = max(1, min(_A_MESSAGE, _BYTES_A_MESSAGE // len(requests[0].payload))) if requests else 1
+            for first in range(0, len(requests), size):
+                hand.link.send(Stock(requests[first : first + size]))
+        if not self._next and elapsed_s is not None:
+            self._wind_up(hands)
+
+    def _taker(self, hands: Sequence[Hand], request: Request, elapsed_s: float) -> Hand | None:
+        """Arrivals go round in turn. In a closed loop, each hand is kept as full as the others."""
+        if self._open_loop:
+            hand = hands[self._turn % len(hands)]
+            room = (
+                min(_MOST_AHEAD, _BYTES_AHEAD // len(request.payload))
+                if request.due_s < elapsed_s + _SECONDS_AHEAD
+                else 0
+            )
+            self._turn += (taken := hand.stock <= room)
+            return hand if taken else None
+        hand = min(hands, key=lambda hand: hand.stock / hand.slots)
+        ahead = min(max(_LEAST_AHEAD, hand.slots, _TICKS_AHEAD * hand.pace), _BYTES_AHEAD // len(request.payload) + 1)
+        return hand if hand.stock < ahead + hand.slots * (not hand.taken) else None
+
+    def _wind_up(self, hands: Sequence[Hand]) -> None:
+        """No slot may stand idle while another worker still holds requests."""
+        needy, richest = (
+            max(hands, key=lambda hand: hand.idle_slots - hand.stock),
+            max(hands, key=lambda hand: hand.stock),
+        )
+        recalling = any(hand.recalled for hand in hands)
+        said = NoMore(final=self._open_loop or not (richest.stock or recalling))
+        if said != self._said:
+            self._said = said
+            for hand in hands:
+                hand.link.send(said)
+        if needy.idle_slots > needy.stock and richest.stock and richest is not needy and not recalling:
+            richest.recalled = True
+            share = richest.stock * needy.slots // (needy.slots + richest.slots)
+            richest.link.send(Recall(max(needy.idle_slots - needy.stock, share)))
