@@ -11,9 +11,9 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/real
 
-# Chromium, LoadGen and llama.cpp run apart, so that they cannot take the cores from tests that time real sockets.
+# Chromium, LoadGen, Ray, llama.cpp and the wheel run apart, so that they cannot take the cores from tests that time real sockets.
 test-real: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile tests/real
+	$(BIN)/pytest tests/real
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -23,6 +23,7 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/limits.py
 	$(BIN)/python benchmarks/traffic.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/loadgen.py

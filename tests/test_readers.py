@@ -258,3 +258,16 @@ def test_an_inferencex_row_equals_the_vllm_file_that_it_came_from():
         assert (point.output_tps, point.tpot_ms.mean, point.itl_ms.mean) == pytest.approx((221.4, 17.3, 48.7), abs=0.05)
     lists = load(*REFERENCE.glob("results/inferencex/agg_dsr1_?k1k.json"), where=["gpu=h200", "engine=trt"]).sweeps
     assert sorted((sweep.workload.name, len(sweep.points)) for sweep in lists) == [("1k1k", 5), ("8k1k", 5)]
+
+
+@settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.integers(0, len(DOCUMENTS)), st.integers(0, 10**5), st.integers(0, 40), st.binary(max_size=6))
+def test_damaged_bytes_give_a_result_or_a_clean_error(kind, at, removed, inserted):
+    table = b"concurrency,output_tps,mean_ttft_ms\n1,100,50\n2,190,60\n"
+    whole = [*(json.dumps(document).encode() for document in DOCUMENTS), table][kind]
+    file = Path("damaged.csv" if whole is table else "damaged.json")
+    file.write_bytes(whole[: at % len(whole)] + inserted + whole[at % len(whole) + removed :])
+    try:
+        assert list(results_blocks(load(file, slo="ttft<1s")))
+    except InputError as error:
+        assert file.name in str(error)

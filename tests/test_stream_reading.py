@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from support.mock_server import DONE, STREAM_HEAD, chunk, delta, event, http_reply, text, usage
 from tokendyno.core.samples import Request
+from tokendyno.wire import reply
 from tokendyno.wire.exchange import Exchange
 
 END = chunk(b"")
@@ -214,6 +215,43 @@ def test_any_split_into_chunks_and_reads_gives_the_same(chunk_cuts, read_cuts):
     result = read_raw(*((1, data) for data in pieces(wire, read_cuts)))
     assert (result.error, result.reasoning, result.answer) == (None, "hm", "é 你 b")
     assert (len(result.token_ms), result.output_tokens) == (3, 3)
+
+
+ODD_TEXTS = st.sampled_from([" a", " b", '"', "\\", "\n", "é", '"}}]}\n\n', ""])
+EVENTS = st.one_of(
+    *(
+        ODD_TEXTS.map(make)
+        for make in (text, text, lambda own: delta(reasoning_content=own), lambda own: delta("stop", content=own))
+    ),
+    ODD_TEXTS.map(lambda own: event(other={"content": own}, choices=[{"delta": {"content": "fixed"}}])),
+    st.sampled_from(
+        [
+            text("a").replace(b'"a"', b'"a", "reasoning": "b"'),
+            text("a").replace(b'"a"', b'"\xff"'),
+            usage(9, 3),
+            b": ping\n\n",
+        ]
+    ),
+)
+
+
+@given(st.lists(st.tuples(EVENTS, st.integers(1, 4)), max_size=12), st.lists(st.integers(0, 5000), max_size=3))
+def test_an_event_a_read_gives_the_same_as_all_at_once(runs, cuts):
+    """The first goes by a template where it can, and the second through the parser."""
+    chunks = [STREAM_HEAD, *(chunk(each) for each, count in runs for _ in range(count)), chunk(DONE), END]
+    wire = b"".join(chunks)
+    apart = read_raw(*((1, data) for data in pieces(wire, [*itertools.accumulate(map(len, chunks)), *cuts])))
+    whole = read_raw((1, wire))
+    ours, parsed = ((s.error, s.answer, s.reasoning, len(s.token_ms), s.finish_reason) for s in (apart, whole))
+    assert ours == parsed
+
+
+def test_like_events_are_not_parsed_again(monkeypatch):
+    parsed = []
+    monkeypatch.setattr(reply, "decode_event", lambda data, real=reply.decode_event: parsed.append(data) or real(data))
+    result = read(*((ms, text(f" {ms}")) for ms in range(50)), (50, DONE))
+    assert (result.answer.split(), result.token_ms.tolist()) == (list(map(str, range(50))), list(range(50)))
+    assert len(parsed) == 2  # the first, and [DONE]
 
 
 @given(at=st.integers(0, 1000), removed=st.integers(0, 8), inserted=st.binary(max_size=8), inside=st.booleans())

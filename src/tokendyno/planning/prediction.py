@@ -127,7 +127,7 @@ def _candidates(deployment: Deployment, variant: Variant, profile: Profile, aske
             level for level in levels if level not in done and level <= furthest and level < deployment.collapses_at
         ]
 
-    if not (levels := new(asked) or new(_usual_levels(deployment, variant, profile))):
+    if not (levels := new(asked) or new(_usual_levels(deployment, variant, profile)) or new([2 * max(asked)])):
         return []
     return [
         NextPoint(profile=str(profile), concurrency=level, what_if=what_if, uncertainty_pct=100 * (float(spread) - 1))

@@ -7,11 +7,13 @@ import msgspec
 
 from tokendyno.core.samples import Fault
 from tokendyno.wire.dialects import UNDECODABLE, Choice, Event, Usage, decode_event, error_message
+from tokendyno.wire.template import SIZE_LINES, TEXTS, Template, new_text, template_of
 
 LINE_LIMIT = 4 << 20
 _HEAD_LIMIT = 256 << 10  # for the headers, and for the body of an HTTP error
 _STREAM_LIMIT, _STREAM_LIMIT_PER_TOKEN = 8 << 20, 4 << 10
 _STRAY_LIMIT = 64 << 10
+_FREE_LESSONS, _EVENTS_A_LESSON = 4, 16  # some servers change each event, and some a time in it each second
 FAILED_FINISHES = ("abort", "error")
 
 
@@ -19,9 +21,36 @@ class Reply:
     """Collects stamps and text. The `on_*` methods are httptools' callbacks."""
 
     __slots__ = (
-        "_aligned", "_byte_limit", "_data_lines", "_event_name", "_framed", "_line", "_max_tokens", "_parser",
-        "_stamp", "_stray", "answer", "blank_stamps", "done", "ended", "error", "finish_reason", "finish_stamp",
-        "keep_alive", "location", "message", "reasoning", "received", "stamps", "status", "tool_calls", "usage",
+        "_aligned",
+        "_byte_limit",
+        "_data_lines",
+        "_event_name",
+        "_framed",
+        "_last_event",
+        "_learnt",
+        "_lessons",
+        "_line",
+        "_max_tokens",
+        "_parser",
+        "_stamp",
+        "_stray",
+        "_template",
+        "answer",
+        "blank_stamps",
+        "done",
+        "ended",
+        "error",
+        "finish_reason",
+        "finish_stamp",
+        "keep_alive",
+        "location",
+        "message",
+        "reasoning",
+        "received",
+        "stamps",
+        "status",
+        "tool_calls",
+        "usage",
     )  # fmt: skip
 
     def __init__(self, max_tokens: int) -> None:
@@ -35,6 +64,10 @@ class Reply:
         self._event_name = b""
         self._stray = bytearray()  # body that is no event stream
         self._stamp = b""
+        self._last_event = b""  # of this read, if it came whole
+        self._learnt: Template | None = None
+        self._template: Template | None = None  # the same, while the next byte starts a chunk and an event
+        self._lessons = 0
         self.received = 0
         self.status: int | None = None
         self.location: str | None = None
@@ -53,8 +86,21 @@ class Reply:
         self.message: str | None = None
 
     def feed(self, data: bytes, stamp: bytes) -> None:
-        self._stamp = stamp
-        self.received += len(data)
+        self.received += (size := len(data))
+        if self._template and (size_line := SIZE_LINES.get(size)):
+            head, tail, frame, is_reasoning = self._template
+            raw = data.removeprefix(size_line).removeprefix(head).removesuffix(tail)
+            if len(size_line) + frame + len(raw) == size and (text := TEXTS.get(raw) or new_text(raw)):
+                if is_reasoning:
+                    self.reasoning.append(text)
+                    text = ""
+                self.answer.append(text)
+                self.stamps += stamp
+                return
+        self._parse(data, stamp)
+
+    def _parse(self, data: bytes, stamp: bytes) -> None:
+        self._stamp, self._last_event = stamp, b""
         try:
             self._parser.feed_data(data)  # type: ignore[union-attr]  # an ended reply is never fed
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
@@ -62,6 +108,16 @@ class Reply:
             self.fail(Fault.MALFORMED, f"not valid HTTP: {error}")
         if self.received > self._byte_limit:
             self.fail(Fault.ENDLESS, f"cut off after {self._byte_limit:,} bytes")
+        # A line end after the event that was no part of the body has closed a chunk.
+        event = self._last_event
+        if not (event and self._aligned and data.endswith(b"\r\n") and data.endswith(event, 0, -2)):
+            self._template = None
+            return
+        learnt = self._learnt
+        is_new = not (learnt and event.startswith(learnt[0]) and data.endswith(learnt[1]))
+        if is_new and self._lessons < _FREE_LESSONS + len(self.answer) // _EVENTS_A_LESSON:
+            self._lessons, self._learnt = self._lessons + 1, template_of(event) or learnt
+        self._template = self._learnt
 
     def fail(self, reason: str, message: str | None) -> None:
         if self.ended:
@@ -118,7 +174,9 @@ class Reply:
                 pass
             else:
                 self._take_event(event)
+                self._last_event = body
                 return
+        self._last_event = b""
         if self.status == 200:
             self._split_lines(body)
         else:
@@ -235,7 +293,7 @@ class Reply:
             self.fail(Fault.MALFORMED, f"not an event stream: {error_message(bytes(self._stray))}")
 
     def _end(self) -> None:
-        self.ended, self._aligned = True, False
+        self.ended, self._aligned, self._template = True, False, None
         self._parser = None  # it refers back to this object, and the garbage collector is off
 
 

@@ -22,6 +22,8 @@ _POLL_S, _POLL_NS = 0.005, 5_000_000  # short, so that a late return shows that 
 _CHORES_NS = 1_000_000
 _CONNECT_TIMEOUT_NS = 30_000_000_000
 _PROMPT_CLOSE_NS = 25_000_000
+_LONGEST_NAP_S, _NAP_SHARE = 0.0005, 0.05  # of the gap between one stream's events
+_FEWEST_A_NAP, _WORTH_A_WAKE = 2, 32  # events
 _DELAY_BUCKET_BITS = 14  # 16 microseconds
 
 
@@ -53,7 +55,8 @@ class Streams:
         self._listeners: dict[int, Callable[[], None]] = {}
         self._timer_numbers = itertools.count()
         self._bytes_by_delay: Counter[int] = Counter()
-        self._clock_steps = 0
+        self._clock_steps = self._reads = 0
+        self._nap_s, self._counted_ns = 0.0, time.monotonic_ns()
         self.spun_ns = 0  # waiting, though it shows as CPU time
         self._woke_ns = time.monotonic_ns()
         self._wall_offset_ns = wall_offset_ns()
@@ -147,8 +150,7 @@ class Streams:
                 delay_ns = max(wall_ns - stamp_to_ns(oldest), woke_ns - self._woke_ns - _POLL_NS, 0)
                 bytes_by_delay[delay_ns >> _DELAY_BUCKET_BITS] += size
             self._woke_ns = woke_ns
-            if chores or timers:
-                self._do_chores()
+            self._between_reads(len(ready))
             if woke_ns >= until_ns or not (reading or even_if_idle or self.busy):
                 return
 
@@ -162,8 +164,13 @@ class Streams:
         self.spun_ns += time.monotonic_ns() - began_ns
         return ready
 
-    def _do_chores(self) -> None:
+    def _between_reads(self, reads: int) -> None:
         timers, chores = self._timers, self._chores
+        self._reads += reads
+        if not (timers or chores):
+            if self._nap_s and reads < _WORTH_A_WAKE:
+                time.sleep(self._nap_s)
+            return
         until_ns = (now_ns := time.monotonic_ns()) + _CHORES_NS
         while now_ns < until_ns:
             if timers and timers[0][0] <= now_ns:
@@ -174,8 +181,16 @@ class Streams:
                 return
             now_ns = time.monotonic_ns()
 
+    def _choose_nap(self, now_ns: int) -> None:
+        """Waking for each event costs more than reading it. With the kernel's stamps, events can wait a little."""
+        span_s, reads = (now_ns - self._counted_ns) / 1e9, self._reads
+        self._counted_ns, self._reads = now_ns, 0
+        nap_s = min(_LONGEST_NAP_S, _NAP_SHARE * span_s * len(self._reading) / max(1, reads))
+        self._nap_s = nap_s if self._kernel_timestamps and nap_s * reads > _FEWEST_A_NAP * span_s else 0
+
     def end_stalled(self) -> None:
         now_ns = time.monotonic_ns()
+        self._choose_nap(now_ns)
         for connection, exchange in list(self._reading.values()):
             exchange.watch(self._woke_ns, self._timeout_ns)  # as of the last read, in case this process was held up
             if exchange.ended:

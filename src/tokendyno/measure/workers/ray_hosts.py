@@ -6,12 +6,14 @@ Each actor runs a worker as its child and passes its bytes on, so that Ray's own
 import logging
 import os
 import socket
+import sys
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, redirect_stdout, suppress
+from importlib.util import find_spec
 from typing import Any
 
 from tokendyno._version import __version__
-from tokendyno.core.errors import InputError
+from tokendyno.core.errors import InputError, RunError
 from tokendyno.measure.workers.hosts import Hired, start_worker
 
 _READ_SIZE = 4 << 20
@@ -22,9 +24,6 @@ class Relay:
     def __init__(self) -> None:
         self._worker = start_worker()
 
-    def version(self) -> str:
-        return __version__
-
     def write(self, data: bytes) -> None:
         self._worker.end.sendall(data)
 
@@ -32,49 +31,64 @@ class Relay:
         return self._worker.end.recv(_READ_SIZE)
 
 
+def _version() -> str:
+    return __version__
+
+
 class RayHosts:
     def __init__(self, address: str) -> None:
+        if not find_spec("ray"):
+            raise InputError("--ray needs an extra. Install it: pip install '.[ray]'")
+        _check_reach(address)
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-        try:
-            import ray
-        except ImportError:
-            raise InputError("--ray needs an extra. Install it: pip install '.[ray]'") from None
-        self._ray, self._ours = ray, not ray.is_initialized()
-        if self._ours:
-            _check_reach(address)
-            try:
-                ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-            except (OSError, RuntimeError, ValueError) as error:
-                raise InputError(f"--ray: cannot join {address}: {error}") from None
-        self._nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
-        cores = [int(node["Resources"]["CPU"]) for node in self._nodes]
+        import ray
+
+        self._ray = ray
+        with ExitStack() as stack:
+            stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints its news there, where the results go
+            if not ray.is_initialized():
+                try:
+                    ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+                except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+                    raise InputError(f"--ray: cannot join {address}: {error}") from None
+                stack.callback(ray.shutdown)
+            nodes = self._sound_nodes()
+            self._joined = stack.pop_all()
         # Each node gets one before any gets a second.
-        self._places = [
-            node
-            for turn in range(max(cores, default=0))
-            for node, own in zip(self._nodes, cores, strict=True)
-            if turn < own
-        ]
-        self.fewest, self.most, self._hired = len(self._nodes), len(self._places), 0
+        turns = range(max(int(node["Resources"]["CPU"]) for node in nodes))
+        self._places = [node for turn in turns for node in nodes if turn + 1 <= node["Resources"]["CPU"]]
+        self.fewest, self.most, self._hired = len(nodes), len(self._places), 0
+
+    def _sound_nodes(self) -> list[dict[str, Any]]:
+        """Ray lists a lost host for a while yet, so each is asked."""
+        ray, sound = self._ray, []
+        nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
+        asked = [_on(node, ray.remote(num_cpus=0, max_retries=0)(_version)).remote() for node in nodes]
+        ray.wait(asked, num_returns=len(asked), timeout=_START_S)
+        for node, answer in zip(nodes, asked, strict=True):
+            try:
+                version = ray.get(answer, timeout=1)
+            except ray.exceptions.RayTaskError:
+                version = "missing"
+            except ray.exceptions.RayError:
+                continue
+            if version != __version__:
+                host = node["NodeManagerAddress"]
+                raise InputError(f"--ray: on {host}, tokendyno is {version}. Install {__version__} on every host.")
+            sound.append(node)
+        if not sound:
+            raise InputError("--ray: no host of the cluster has a CPU and answers. Check `ray status`.")
+        return sound
 
     def hire(self, count: int) -> list[Hired]:
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
         if self._hired + count > self.most:
             raise InputError(f"--workers: the Ray cluster has {self.most} CPUs, and a worker takes one. Ask for fewer.")
         places, self._hired = self._places[self._hired : self._hired + count], self._hired + count
-        relay = self._ray.remote(num_cpus=1, max_concurrency=2)(Relay)
-        actors = [
-            relay.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], False)).remote()
-            for node in places
-        ]
-        fix = f"Each host needs a free CPU for each worker, and tokendyno {__version__}."
+        actors = [_on(node, self._ray.remote(num_cpus=1, max_concurrency=2)(Relay)).remote() for node in places]
         try:
-            versions = self._ray.get([actor.version.remote() for actor in actors], timeout=_START_S)
-        except self._ray.exceptions.RayError as error:
-            raise InputError(f"--ray: the workers did not start: {str(error).strip().splitlines()[-1]} {fix}") from None
-        if other := set(versions) - {__version__}:
-            raise InputError(f"--ray: a host has tokendyno {other.pop()}. {fix}")
+            self._ray.get([actor.write.remote(b"") for actor in actors], timeout=_START_S)
+        except self._ray.exceptions.RayError:
+            raise RunError("The workers did not start on Ray. Each needs a free CPU: check `ray status`.") from None
         return [self._connect(actor, node["NodeManagerAddress"]) for actor, node in zip(actors, places, strict=True)]
 
     def _connect(self, actor: Any, host: str) -> Hired:
@@ -100,8 +114,13 @@ class RayHosts:
         return Hired(ours, host, dismiss)
 
     def close(self) -> None:
-        if self._ours:
-            self._ray.shutdown()
+        self._joined.close()
+
+
+def _on(node: dict[str, Any], remote: Any) -> Any:
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    return remote.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False))
 
 
 def _check_reach(address: str) -> None:
