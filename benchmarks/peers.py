@@ -17,52 +17,51 @@ from peer_clients import CLIENTS, Task, install
 from tokendyno.writing.chart_library import chart_library
 
 INPUT_TOKENS, OUTPUT_TOKENS = 1024, 256
-FLOOR, CPU = "floor.c", "CPU, us/token"
+FLOOR, CPU, HELD = "floor.c", "CPU, us/token", "tok/s that the server sent"
 
 
-def measure(name: str, folder: Path, port: int, streams: int) -> dict[str, float]:
-    client = CLIENTS.get(name)
-    waves = (
-        max(2, 512 // streams) if client and client.many_processes else max(4, 1536 // streams // (1 + (streams < 128)))
-    )
+def run(name: str, folder: Path, port: int, streams: int, requests: int) -> tuple[Run, dict[str, float]]:
+    if not (client := CLIENTS.get(name)):
+        return run_client([folder / "floor", port, streams, requests, OUTPUT_TOKENS], port), {}
+    with tempfile.TemporaryDirectory() as out:
+        task = Task(f"http://127.0.0.1:{port}", "metronome", streams, requests, INPUT_TOKENS, OUTPUT_TOKENS, Path(out))
+        done = run_client(client.command(folder, task), port, many_processes=client.many_processes)
+        own = client.read(Path(out))
+    return done, {
+        "mean TTFT error, ms": own.ttft_ms - done.truth["mean_ttft_ms"],
+        "mean TPOT error, ms": own.tpot_ms - done.truth["mean_tpot_ms"],
+        "peak memory, MB": done.peak_mb,
+        "seconds to the first request": done.first_request_s,
+    }
 
-    def run(requests: int) -> tuple[Run, dict[str, float]]:
-        if not client:
-            return run_client([folder / "floor", port, streams, requests, OUTPUT_TOKENS], port), {}
-        with tempfile.TemporaryDirectory() as out:
-            task = Task(
-                f"http://127.0.0.1:{port}", "metronome", streams, requests, INPUT_TOKENS, OUTPUT_TOKENS, Path(out)
+
+def one_round(names: list[str], folder: Path, port: int, levels: list[int]) -> dict[tuple[int, str], dict[str, float]]:
+    """A run of one request gives each client's start-up, which is left out of its CPU. Slow clients get fewer waves."""
+    start_up, found = {name: run(name, folder, port, 1, 1)[0] for name in names}, {}
+    for streams in levels:
+        for name in names:
+            slow = name in CLIENTS and CLIENTS[name].many_processes
+            waves = min(4, max(1, 512 // streams)) if slow else min(8, max(4, 2048 // streams))
+            done, own = run(name, folder, port, streams, waves * streams)
+            held = done.truth["tokens"] / done.truth["seconds"]
+            found[streams, name] = {CPU: microseconds_a_token(start_up[name], done), HELD: held} | own
+        for name in names:
+            own, floor = found[streams, name], found[streams, FLOOR]
+            own["CPU, times the floor"], own["tok/s, % of the floor's"] = (
+                own[CPU] / floor[CPU],
+                100 * own[HELD] / floor[HELD],
             )
-            done = run_client(client.command(folder, task), port, many_processes=client.many_processes)
-            own = client.read(Path(out))
-        errors = own.ttft_ms - done.truth["mean_ttft_ms"], own.tpot_ms - done.truth["mean_tpot_ms"]
-        return done, dict(zip(["mean TTFT error, ms", "mean TPOT error, ms"], errors, strict=True))
-
-    (short, _), (long, errors) = run(streams), run(waves * streams)
-    held = {"tok/s that the server sent": long.truth["tokens"] / long.truth["seconds"]}
-    own = {"peak memory, MB": long.peak_mb, "seconds to the first request": long.first_request_s} if client else {}
-    return {CPU: microseconds_a_token(short, long)} | errors | held | own
+            if "vllm-rs" in names:
+                own["CPU, times the Rust client"] = own[CPU] / found[streams, "vllm-rs"][CPU]
+    return found
 
 
-def beside_each_other(names: list[str], folder: Path, levels: list[int], rounds: int) -> None:
+def beside_each_other(names: list[str], folder: Path, levels: list[int], count: int) -> None:
     compiled("floor", folder)
     with metronome(compiled("metronome", folder)) as port:
-        for streams in levels:
-            found: dict[str, list[dict[str, float]]] = {name: [] for name in [FLOOR, *names]}
-            for index in range(rounds):
-                for name in list(found)[:: -1 if index % 2 else 1]:
-                    found[name].append(measure(name, folder, port, streams))
-                for name in names:
-                    own, floor = found[name][-1], found[FLOOR][-1]
-                    own["CPU, times the floor"] = own[CPU] / floor[CPU]
-                    own["tok/s, % of the floor's"] = (
-                        100 * own["tok/s that the server sent"] / floor["tok/s that the server sent"]
-                    )
-                    if "vllm-rs" in names:
-                        own["CPU, times the Rust client"] = own[CPU] / found["vllm-rs"][-1][CPU]
-            for name, figures in found.items():
-                print_spread(f"{name}, {streams} streams, {rounds} rounds", figures)
-                print(flush=True)
+        rounds = [one_round([FLOOR, *names][:: -1 if index % 2 else 1], folder, port, levels) for index in range(count)]
+    for streams, name in rounds[0]:
+        print_spread(f"\n{name}, {streams} streams, {count} rounds", [each[streams, name] for each in rounds])
 
 
 def agreement(names: list[str], folder: Path, url: str, model: str, rounds: int) -> None:
