@@ -1,5 +1,6 @@
 import itertools
 import os
+import sysconfig
 from contextlib import ExitStack
 
 import pytest
@@ -16,6 +17,8 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def clean_surroundings(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
+    outside = [folder for folder in os.get_exec_path() if folder != sysconfig.get_path("scripts")]
+    monkeypatch.setenv("PATH", os.pathsep.join(outside))  # the same whether or not the environment is activated
     for name in list(os.environ):
         if name.lower().endswith("_proxy") or name in ("OPENAI_API_KEY", "FORCE_COLOR"):
             monkeypatch.delenv(name)

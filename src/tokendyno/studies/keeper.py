@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+import sysconfig
 import threading
 import time
 from contextlib import suppress
@@ -41,6 +42,8 @@ class News(Struct, frozen=True):
 
 def keep(orders: Orders) -> None:
     env = os.environ | {"PYTHONUNBUFFERED": "1"} | orders.env | {MARKER_VARIABLE: orders.trail.marker}
+    # What is installed beside tokendyno, and tokendyno itself, is found though its environment was not activated.
+    env["PATH"] = os.pathsep.join([*os.get_exec_path(env), sysconfig.get_path("scripts")])
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     try:
         server = subprocess.Popen(orders.command, env=env, start_new_session=True, **pipes)  # type: ignore[call-overload]
