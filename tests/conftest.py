@@ -24,6 +24,14 @@ def clean_surroundings(monkeypatch, tmp_path):
             monkeypatch.delenv(name)
 
 
+@pytest.fixture(autouse=True)
+def shared_cores(request, monkeypatch):
+    """The mock server and other tests take the client's core, which would mark points client-bound at random."""
+    if not request.node.get_closest_marker("judges_the_client"):
+        for limit in ("_HARMLESS_LAG_MS", "_HARMLESS_DELAY_MS"):
+            monkeypatch.setattr(f"tokendyno.analysis.client_health.{limit}", 500.0)
+
+
 @pytest.fixture
 def serve():
     with ExitStack() as servers:

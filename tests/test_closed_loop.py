@@ -165,11 +165,13 @@ def test_a_starved_client_blames_itself(serve):
     assert (sweep["peak"], sweep["points"][0]["completed"]) == (None, 4)
 
 
+@pytest.mark.judges_the_client
 def test_a_server_that_batches_events_is_not_the_clients_fault(serve, bench):
     server = serve(lambda _: [0.1, text(" a") * 4, 0.1, text(" a") * 4, DONE])
     assert "client_bound" not in codes(bench(server, profile="40x8"))
 
 
+@pytest.mark.judges_the_client
 def test_long_prompts_do_not_show_up_as_latency(serve, bench):
     point = bench(serve(lambda call: answer(call, first_s=0.1)), profile="50000x4", concurrency=2, requests=8).points[0]
     assert 100 <= point.ttft_ms.p50 < 200 or point.client_bound

@@ -117,6 +117,7 @@ EVEN, MERGED = sample(100, 200, 300, 400), sample(200, 200, 400, 400)
         (replace(EVEN, lag_ms=30), {}, "30.0 ms late"),
     ],
 )
+@pytest.mark.judges_the_client
 def test_the_client_is_blamed_only_where_it_bent_figures(request_, load, reason):
     found = client_bound_reason(summarise([request_], Load(1)), replace(HEALTHY, **load), [request_])
     assert reason in found if reason else found is None

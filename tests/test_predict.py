@@ -63,6 +63,12 @@ def test_the_point_to_measure_next_is_a_new_one():
     assert predicted(measured(), (512, 128), 8).fits[0].measure_next.concurrency == 128
 
 
+def test_a_sweep_that_went_past_the_request_limit_still_has_a_next_point():
+    levels = [1, 2, 4, 8, 16, 32]
+    results = measured({(64, 16): levels}, replace(PLAIN, max_batch=4))
+    assert tokendyno.predict(results).fits[0].measure_next.concurrency not in levels
+
+
 @needs_reference
 def test_a_recorded_kv_cache_caps_the_batch_and_a_ttft_that_does_not_fit_is_said_so():
     runs = REFERENCE / "b300/results_595"

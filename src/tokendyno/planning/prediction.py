@@ -115,7 +115,7 @@ def _summary(deployment: Deployment, unmeasured: Sequence[NextPoint]) -> FitSumm
 
 
 def _candidates(deployment: Deployment, variant: Variant, profile: Profile, asked: Sequence[int]) -> list[NextPoint]:
-    """The asked levels that are new and within reach, or else the usual ones."""
+    """The asked levels that are new and within reach, or else the usual ones, or else those in between."""
     what_if, furthest = (
         facts_of(variant, deployment),
         _FURTHEST_NEXT * max(o.concurrency for o in deployment.observations),
@@ -127,7 +127,8 @@ def _candidates(deployment: Deployment, variant: Variant, profile: Profile, aske
             level for level in levels if level not in done and level <= furthest and level < deployment.collapses_at
         ]
 
-    if not (levels := new(asked) or new(_usual_levels(deployment, variant, profile)) or new([2 * max(asked)])):
+    between = [math.ceil(1.5 * level) for level in asked]
+    if not (levels := new(asked) or new(_usual_levels(deployment, variant, profile)) or new(between)):
         return []
     return [
         NextPoint(profile=str(profile), concurrency=level, what_if=what_if, uncertainty_pct=100 * (float(spread) - 1))
