@@ -1,5 +1,6 @@
 """Load from several processes, and points too large for memory."""
 
+import json
 import os
 import signal
 import subprocess
@@ -52,6 +53,30 @@ def test_a_worker_that_is_held_up_gives_its_requests_to_the_other(serve, bench):
     server = serve(lambda call: answer(call, 2 if call.number == 1 else 0.01, 0))
     (point,) = bench(server, concurrency=2, requests=20, workers=2).points
     assert sorted(worker.requests for worker in point.client.workers) == [1, 19]
+
+
+def test_the_tokens_that_workers_spend_are_counted(serve, bench):
+    (point,) = bench(serve(), concurrency=4, requests=20, workers=2, out="run").points
+    spent = json.loads(Path("run/run.json").read_text())["tokens_spent"]
+    assert spent == point.input_tokens_total + point.output_tokens_total
+
+
+def test_arrivals_follow_each_workers_share_of_a_cap(serve, bench):
+    (point,) = bench(serve(), rate=100, concurrency=4, requests=40, workers=3).points
+    assert [worker.requests for worker in point.client.workers] == [20, 10, 10]
+
+
+@pytest.mark.judges_the_client
+def test_a_wait_on_one_worker_while_another_has_room_is_the_clients(serve, bench):
+    server = serve(lambda call: answer(call, 3 if call.number == 1 else 0.01, 0))
+    (point,) = bench(server, rate=10, arrivals="constant", concurrency=2, requests=8, workers=2).points
+    assert ("late" in point.client_bound_reason, point.client.send_lag_ms.mean > 200) == (True, True)
+
+
+def test_a_wait_under_a_full_cap_is_not_the_clients(serve, bench):
+    server = serve(lambda call: answer(call, 0.5, 0))
+    (point,) = bench(server, rate=100, arrivals="constant", concurrency=2, requests=6, workers=2).points
+    assert (pandas.read_parquet(point.file).wait_ms.max() > 800, point.client.send_lag_ms.mean < 150) == (True, True)
 
 
 def test_workers_keep_one_schedule(serve, bench):
@@ -110,8 +135,13 @@ def test_no_worker_outlives_the_client(serve, ending):
 def test_the_number_of_workers_follows_the_load_within_the_cores():
     host = ThisHost(shared_with_server=False)
     host.most = 15
-    size = Crew(host, None, remote=False).size_for
+    crew = Crew(host, None, remote=False)
+    size = crew.size_for
     assert [size(256, None, 1024), size(2048, None, 1024), size(None, 200, 1000), size(10**5, None, 1)] == [1, 4, 4, 15]
+    crew.learn([sample(*range(2, 1002, 2))])  # 500 tok/s a stream
+    assert size(256, None, 1024) == 3
+    asked = Crew(host, 3, remote=False).size_for
+    assert [asked(3, None, 32, balanced=2), asked(32, None, 32, balanced=2), asked(3, None, 32)] == [1, 2, 3]
 
 
 def test_token_times_on_disk_give_the_same_figures_and_file(serve, bench, monkeypatch):

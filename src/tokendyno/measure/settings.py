@@ -106,7 +106,7 @@ def parse_settings(arguments: Mapping[str, Any]) -> Settings:
     if (workers := options.whole("workers")) and workers > _MOST_WORKERS:
         raise InputError(f"--workers: {workers:,} is over {_MOST_WORKERS:,}. A worker needs a core of its own.")
     if options.has("max_tokens_total") and (options.has("ray") or (workers or 1) > 1):
-        raise InputError("--max-tokens-total is kept in one process. Leave out --workers and --ray.")
+        raise InputError("--max-tokens-total is kept in one process. Use --workers 1, and no --ray.")
     settings = Settings(
         urls=urls,
         balance=options.choice("balance", ("round-robin", "least-busy")),

@@ -111,7 +111,7 @@ class Sweeper:
             raise self._failure(itinerary, stage, repeat, f"{label}: {cause}. Read its log, and start it again.", cause)
         if point.incomplete_reason == LOST_WORKER:
             sweep.stop_reason = f"{LOST_WORKER} at {stage.load}"
-            raise RunError(f"{label}: {LOST_WORKER}, so the point is incomplete. Check their memory and logs.")
+            raise RunError(f"{label}: {LOST_WORKER}, so the point is incomplete. Check the hosts and their memory.")
         if point.cut_short:
             raise _RanOut(point.incomplete_reason or OUT_OF_TOKENS)
         return point

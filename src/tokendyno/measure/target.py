@@ -98,6 +98,7 @@ class Target:
                 raise KeyboardInterrupt
         if not batch.warming_up:
             self.counting.count_answers(outcome.samples)
+            self.crew.learn(outcome.samples)
         for sample in outcome.samples:
             if batch.warming_up and sample.error == Fault.EMPTY and sample.finish_reason == "length":
                 sample.error = None  # so short an answer may be all thinking, which some servers hide
@@ -128,7 +129,8 @@ class Target:
         )
         if batch.driver and not batch.warming_up:
             return batch.driver(replicas, requests, rules)
-        size = self.crew.size_for(*stage.load, batch.source.workload.output_tokens)
+        balanced = len(replicas) if rules.least_busy and replicas[1:] else 0
+        size = self.crew.size_for(*stage.load, batch.source.workload.output_tokens, balanced)
         if (size > 1 or self.crew.remote) and batch.replica is None and not batch.hang_up_after_s and not batch.driver:
             ca_text = (
                 Path(settings.ca_cert).read_text(encoding="ascii", errors="ignore")

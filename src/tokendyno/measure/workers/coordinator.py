@@ -13,6 +13,8 @@ from tokendyno.measure.workers.crew import Crew, Member
 from tokendyno.measure.workers.dealer import Dealer, Hand
 from tokendyno.measure.workers.link import Lost, wait_for
 from tokendyno.measure.workers.messages import Done, Halt, Job, Ready, Report, Start
+from tokendyno.measure.workers.shared_cap import lags_under_one_cap
+from tokendyno.wire.budget import Budget
 from tokendyno.wire.loop import Outcome, Stop, Tally
 
 _TICK_S, _LEAD_NS = 0.05, 10_000_000
@@ -37,7 +39,7 @@ class _Seat:
 
 class Coordinator:
     def __init__(self, crew: Crew, size: int, job: Job, requests: Iterator[Request]) -> None:
-        self._crew, self._job, self._dealer = crew, job, Dealer(requests, job.open_loop)
+        self._crew, self._job, self._dealer = crew, job, Dealer(requests, job.open_loop, job.cap)
         slots = _shares(max(job.streams, size), size)
         self._seats = [
             _Seat(member, Hand(member.link, own)) for member, own in zip(crew.members(size), slots, strict=True)
@@ -65,14 +67,16 @@ class Coordinator:
                 self._crew.dismiss()
         self._samples.sort(key=lambda sample: sample.start_s)
         stop = next((stop for stop in _GRAVEST_FIRST if stop in self._stops), None)
-        return Outcome(self._samples, self._client_load(), stop, self._send_lags_ms)
+        cap = self._job.cap
+        lags_ms = lags_under_one_cap(self._samples, cap) if cap and self._samples else self._send_lags_ms
+        return Outcome(self._samples, self._client_load(), stop, lags_ms)
 
     def _start(self) -> None:
         job, size = self._job, len(self._seats)
         self._dealer.deal([seat.hand for seat in self._seats], None)
         for seat, cap in zip(self._seats, _shares(job.cap or 0, size), strict=True):
             deadline_s = job.rules.deadline_s and job.rules.deadline_s + seat.member.offset.monotonic_ns / 1e9
-            rules = replace(job.rules, deadline_s=deadline_s, hopeless=None, store=None)
+            rules = replace(job.rules, deadline_s=deadline_s, budget=Budget(), hopeless=None, store=None)
             replicas = [each._replace(route=replace(each.route, tls=None)) for each in job.replicas]
             turn = self._seats.index(seat) % len(replicas)  # or each worker's first request would go to one replica
             seat.member.link.send(
@@ -133,6 +137,7 @@ class Coordinator:
             message.events,
             message.unanswered_ms,
         )
+        self._job.rules.budget.spent += message.tokens_spent
         self._samples += message.samples
         self._send_lags_ms += message.send_lags_ms
         for sample in message.samples:

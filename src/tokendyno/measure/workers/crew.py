@@ -2,15 +2,18 @@
 
 import math
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tokendyno.core.errors import RunError
+from tokendyno.core.samples import Sample
 from tokendyno.measure.workers.hosts import Hired, Hosts
 from tokendyno.measure.workers.link import Link, Lost
 from tokendyno.measure.workers.messages import Clocks, Ping
 
 # What one worker carries with half a core to spare, on a slow one.
 _STREAMS_A_WORKER, _REQUESTS_A_SECOND, _TOKENS_A_SECOND = 512, 1500, 50_000
+_STREAMS_A_REPLICA = 8
 _PINGS, _PATIENCE_S = 8, 60
 
 
@@ -34,15 +37,23 @@ class Crew:
     def __init__(self, hosts: Hosts, asked: int | None, remote: bool) -> None:
         self._hosts, self._asked, self.remote = hosts, asked, remote
         self._hired: list[tuple[Hired, Link]] = []
+        self._tps_a_stream = 0.0
 
-    def size_for(self, streams: int | None, rate: float | None, output_tokens: int | None) -> int:
-        """`streams` is a closed loop's concurrency, or an open one's cap."""
+    def learn(self, samples: Sequence[Sample]) -> None:
+        """A closed loop's token rate is known only from the point before."""
+        if stream_s := sum(sample.end_s - sample.start_s for sample in samples if not sample.error):
+            self._tps_a_stream = sum(sample.output_tokens or 0 for sample in samples if not sample.error) / stream_s
+
+    def size_for(self, streams: int | None, rate: float | None, output_tokens: int | None, balanced: int = 0) -> int:
+        """`streams` is a closed loop's concurrency, or an open one's cap. `balanced` replicas are chosen by load."""
+        for_streams = (streams or math.inf) * max(1 / _STREAMS_A_WORKER, self._tps_a_stream / _TOKENS_A_SECOND)
         if rate:
-            needed = max(rate / _REQUESTS_A_SECOND, rate * (output_tokens or 0) / _TOKENS_A_SECOND)
-            needed = min(needed, (streams or math.inf) / _STREAMS_A_WORKER)
+            needed = min(for_streams, max(rate / _REQUESTS_A_SECOND, rate * (output_tokens or 0) / _TOKENS_A_SECOND))
         else:
-            needed = (streams or 1) / _STREAMS_A_WORKER
+            needed = for_streams if streams else 1
         wanted = self._asked or min(max(self._hosts.fewest, math.ceil(needed)), self._hosts.most)
+        if balanced:  # a worker sees only its own streams, and needs enough of them to tell the replicas apart
+            wanted = min(wanted, int(min(filter(None, [streams, rate]), default=0) / (_STREAMS_A_REPLICA * balanced)))
         return max(1, min(wanted, streams or wanted))
 
     def members(self, count: int) -> list[Member]:

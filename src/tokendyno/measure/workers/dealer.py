@@ -30,8 +30,8 @@ class Hand:
 
 
 class Dealer:
-    def __init__(self, requests: Iterator[Request], open_loop: bool) -> None:
-        self._requests, self._open_loop = requests, open_loop
+    def __init__(self, requests: Iterator[Request], open_loop: bool, cap: int | None) -> None:
+        self._requests, self._open_loop, self._cap = requests, open_loop, cap
         self._next, self._turn = next(requests, None), 0
         self._returned: deque[Request] = deque()
         self._said: NoMore | None = None
@@ -65,9 +65,9 @@ class Dealer:
             self._wind_up(hands)
 
     def _taker(self, hands: Sequence[Hand], request: Request, elapsed_s: float) -> Hand | None:
-        """Arrivals go round in turn. In a closed loop, each hand is kept as full as the others."""
+        """Arrivals go round in turn, by each hand's share of a cap. In a closed loop, all hands are kept as full."""
         if self._open_loop:
-            hand = hands[self._turn % len(hands)]
+            hand = hands[self._turn % (self._cap or len(hands)) % len(hands)]
             room = (
                 min(_MOST_AHEAD, _BYTES_AHEAD // len(request.payload))
                 if request.due_s < elapsed_s + _SECONDS_AHEAD

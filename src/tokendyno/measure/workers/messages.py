@@ -74,6 +74,7 @@ class Report(NamedTuple):
     idle_slots: int  # for want of a request
     unanswered_ms: list[float]
     stop: Stop | None
+    tokens_spent: int  # since its last report
     returned: list[Request] | None  # in answer to a recall
 
 
