@@ -17,6 +17,7 @@ from support.records import codes
 from tokendyno.core.samples import Request
 from tokendyno.wire.clock import kernel_timestamps_available
 from tokendyno.wire.closed_loop import ClosedLoop
+from tokendyno.wire.exchange import Exchange
 from tokendyno.wire.loop import Rules, Stop
 from tokendyno.wire.route import find_route, parse_url
 from tokendyno.wire.streams import Replica
@@ -148,6 +149,20 @@ def test_the_wall_clock_may_step_during_a_point(serve, monkeypatch):
     outcome = send(serve(lambda call: answer(call, 0.1, 0.3)), 1, step_back)
     assert outcome.client.clock_steps == 1
     assert outcome.samples[0].token_ms.tolist() == pytest.approx([180, 480], abs=85)
+
+
+@pytest.mark.skipif(not kernel_timestamps_available(), reason="every read has the time at which it was made")
+def test_first_tokens_keep_their_own_time_when_a_turn_outlasts_the_gap(serve, monkeypatch):
+    monkeypatch.setattr("tokendyno.wire.streams._A_SLICE", 2)
+    monkeypatch.setattr(Exchange, "feed", lambda *arguments, real=Exchange.feed: time.sleep(0.02) or real(*arguments))
+
+    def script(call):
+        """Forty streams make a turn last 0.8 s. Beside them, first tokens come at all of its moments."""
+        late = call.number - 39
+        return answer(call, 2 + late / 8, 0.3) if late > 0 else answer(call, 0, 0.1, tokens=40)
+
+    pairs = [each.token_ms for each in send(serve(script), 46, concurrency=46).samples if len(each.token_ms) == 2]
+    assert [second > first for first, second in pairs] == [True] * 6
 
 
 def test_a_starved_client_blames_itself(serve):

@@ -235,12 +235,16 @@ EVENTS = st.one_of(
 )
 
 
-@given(st.lists(st.tuples(EVENTS, st.integers(1, 4)), max_size=12), st.lists(st.integers(0, 5000), max_size=3))
-def test_an_event_a_read_gives_the_same_as_all_at_once(runs, cuts):
+@given(
+    st.lists(st.tuples(EVENTS, st.integers(1, 7)), max_size=12),
+    st.lists(st.integers(0, 5000), max_size=3),
+    st.integers(1, 3),
+)
+def test_a_few_events_a_read_give_the_same_as_all_at_once(runs, cuts, a_read):
     """The first goes by a template where it can, and the second through the parser."""
     chunks = [STREAM_HEAD, *(chunk(each) for each, count in runs for _ in range(count)), chunk(DONE), END]
-    wire = b"".join(chunks)
-    apart = read_raw(*((1, data) for data in pieces(wire, [*itertools.accumulate(map(len, chunks)), *cuts])))
+    wire, ends = b"".join(chunks), list(itertools.accumulate(map(len, chunks)))
+    apart = read_raw(*((1, data) for data in pieces(wire, [*ends[::a_read], *cuts])))
     whole = read_raw((1, wire))
     ours, parsed = ((s.error, s.answer, s.reasoning, len(s.token_ms), s.finish_reason) for s in (apart, whole))
     assert ours == parsed
@@ -252,6 +256,8 @@ def test_like_events_are_not_parsed_again(monkeypatch):
     result = read(*((ms, text(f" {ms}")) for ms in range(50)), (50, DONE))
     assert (result.answer.split(), result.token_ms.tolist()) == (list(map(str, range(50))), list(range(50)))
     assert len(parsed) == 2  # the first, and [DONE]
+    joined = read_raw((0, STREAM_HEAD), (1, chunk(text("a"))), (2, chunk(text("b")) + chunk(text("cc"))), closed=True)
+    assert (joined.answer, joined.token_ms.tolist(), len(parsed)) == ("abcc", [1, 2, 2], 3)
 
 
 @given(at=st.integers(0, 1000), removed=st.integers(0, 8), inserted=st.binary(max_size=8), inside=st.booleans())

@@ -7,7 +7,7 @@ import msgspec
 
 from tokendyno.core.samples import Fault
 from tokendyno.wire.dialects import UNDECODABLE, Choice, Event, Usage, decode_event, error_message
-from tokendyno.wire.template import SIZE_LINES, TEXTS, Template, new_text, template_of
+from tokendyno.wire.template import SIZE_LINES, TEXTS, Template, new_text, template_of, texts_of
 
 LINE_LIMIT = 4 << 20
 _HEAD_LIMIT = 256 << 10  # for the headers, and for the body of an HTTP error
@@ -97,7 +97,14 @@ class Reply:
                 self.answer.append(text)
                 self.stamps += stamp
                 return
-        self._parse(data, stamp)
+        if self._template and (texts := texts_of(data, self._template)):
+            if self._template[3]:
+                self.reasoning += texts
+                texts = [""] * len(texts)
+            self.answer += texts
+            self.stamps += stamp * len(texts)
+        else:
+            self._parse(data, stamp)
 
     def _parse(self, data: bytes, stamp: bytes) -> None:
         self._stamp, self._last_event = stamp, b""

@@ -4,7 +4,7 @@ import heapq
 import itertools
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from tokendyno.core.samples import Fault
 from tokendyno.wire.clock import STEP_NS, kernel_timestamps_available, stamp_to_ns, wall_offset_ns
 from tokendyno.wire.connection import Connection, TlsConnection
 from tokendyno.wire.exchange import STALE_WITHIN_NS, Exchange
+from tokendyno.wire.first_tokens import FirstTokens
 from tokendyno.wire.poller import READ, WRITE, new_poller
 from tokendyno.wire.route import Route
 
@@ -24,6 +25,7 @@ _CONNECT_TIMEOUT_NS = 30_000_000_000
 _PROMPT_CLOSE_NS = 25_000_000
 _LONGEST_NAP_S, _NAP_SHARE = 0.0005, 0.05  # of the gap between one stream's events
 _FEWEST_A_NAP, _WORTH_A_WAKE = 2, 32  # events
+_A_SLICE = 64  # reads, which take under a millisecond
 _DELAY_BUCKET_BITS = 14  # 16 microseconds
 
 
@@ -45,6 +47,7 @@ class Streams:
         self._on_end = on_end
         self._kernel_timestamps = kernel_timestamps_available()
         self._poller = new_poller()
+        self._first_tokens = FirstTokens()
         self._connections: dict[int, Connection] = {}
         self._opening: dict[int, Iterator[int]] = {}
         self._idle: list[dict[int, Connection]] = [{} for _ in replicas]
@@ -127,24 +130,7 @@ class Streams:
             woke_ns, wall_ns = monotonic_ns(), time_ns()
             if not -STEP_NS < wall_ns - woke_ns - self._wall_offset_ns < STEP_NS:
                 self._follow_clock()
-            size, oldest = 0, b""
-            for fd, mask in ready:
-                stream = reading.get(fd)
-                if stream is None:
-                    self._serve_other(fd)
-                    continue
-                connection, exchange = stream
-                if mask & WRITE and connection.flush():
-                    self._poller.modify(fd, READ)
-                data = connection.receive()
-                if data:
-                    exchange.feed(data, connection.stamp)
-                    size += len(data)
-                    oldest = oldest or connection.stamp
-                    if exchange.ended:
-                        self._end(connection, exchange)
-                elif data is not None:
-                    self._closed_by_server(connection, exchange)
+            size, oldest = (self._read if len(ready) <= _A_SLICE else self._read_crowd)(ready, woke_ns)
             if size:
                 # A stamp is only as old as the last bytes of its read, so time away from the sockets counts too.
                 delay_ns = max(wall_ns - stamp_to_ns(oldest), woke_ns - self._woke_ns - _POLL_NS, 0)
@@ -153,6 +139,45 @@ class Streams:
             self._between_reads(len(ready))
             if woke_ns >= until_ns or not (reading or even_if_idle or self.busy):
                 return
+
+    def _read(self, ready: list[tuple[int, int]], polled_ns: int) -> tuple[int, bytes]:
+        """The bytes that were read, and the stamp of the first."""
+        reading, size, oldest = self._reading, 0, b""
+        for fd, mask in ready:
+            stream = reading.get(fd)
+            if stream is None:
+                if fd not in self._opening or self._connections[fd].started_ns < polled_ns:  # or the number was reused
+                    self._serve_other(fd)
+                continue
+            connection, exchange = stream
+            if mask & WRITE and connection.flush():
+                self._poller.modify(fd, READ)
+            data = connection.receive()
+            if data:
+                exchange.feed(data, connection.stamp)
+                size += len(data)
+                oldest = oldest or connection.stamp
+                if exchange.ended:
+                    self._end(connection, exchange)
+            elif data is not None:
+                self._closed_by_server(connection, exchange)
+        return size, oldest
+
+    def _read_crowd(self, ready: list[tuple[int, int]], polled_ns: int) -> tuple[int, bytes]:
+        """First tokens and refills cannot wait for the end of so long a turn."""
+        size, oldest = 0, b""
+        for first in range(0, len(ready), _A_SLICE):
+            if first:
+                self._do_what_is_due()
+            size += self._read(urgent := self._first_tokens.ready(), polled_ns)[0]
+            self._forget_answered(fd for fd, _ in urgent)
+            more, stamp = self._read(ready[first : first + _A_SLICE], polled_ns)
+            size, oldest = size + more, oldest or stamp
+        return (size, oldest) if oldest else (0, b"")
+
+    def _forget_answered(self, fds: Iterable[int]) -> None:
+        for fd in [fd for fd in fds if fd in self._reading and self._reading[fd][1].answer]:
+            self._first_tokens.forget(fd)
 
     def _poll_until_timer(self) -> list[tuple[int, int]]:
         """It spins through the last millisecond: a poll waits whole ones, and an idle core can be slow to wake."""
@@ -165,12 +190,14 @@ class Streams:
         return ready
 
     def _between_reads(self, reads: int) -> None:
-        timers, chores = self._timers, self._chores
         self._reads += reads
-        if not (timers or chores):
-            if self._nap_s and reads < _WORTH_A_WAKE:
-                time.sleep(self._nap_s)
-            return
+        if self._timers or self._chores:
+            self._do_what_is_due()
+        elif self._nap_s and reads < _WORTH_A_WAKE:
+            time.sleep(self._nap_s)
+
+    def _do_what_is_due(self) -> None:
+        timers, chores = self._timers, self._chores
         until_ns = (now_ns := time.monotonic_ns()) + _CHORES_NS
         while now_ns < until_ns:
             if timers and timers[0][0] <= now_ns:
@@ -191,6 +218,7 @@ class Streams:
     def end_stalled(self) -> None:
         now_ns = time.monotonic_ns()
         self._choose_nap(now_ns)
+        self._forget_answered(self._first_tokens.awaited)
         for connection, exchange in list(self._reading.values()):
             exchange.watch(self._woke_ns, self._timeout_ns)  # as of the last read, in case this process was held up
             if exchange.ended:
@@ -217,6 +245,7 @@ class Streams:
         for connection in self._connections.values():
             connection.close()
         self._poller.close()
+        self._first_tokens.close()
 
     def _connect(self, replica: int, exchange: Exchange | None) -> None:
         route = self._replicas[replica].route
@@ -256,6 +285,8 @@ class Streams:
 
     def _send(self, connection: Connection, exchange: Exchange) -> None:
         self._reading[connection.fd] = connection, exchange
+        if len(self._reading) > _A_SLICE:
+            self._first_tokens.expect(connection.fd)
         exchange.connect_ns = None if connection.served else connection.connect_ns
         sealed = connection.seal(self._replicas[connection.replica].head + exchange.request.payload)
         if not exchange.clock_running:
@@ -278,6 +309,7 @@ class Streams:
 
     def _end(self, connection: Connection, exchange: Exchange, on_arrival: bool = True) -> None:
         del self._reading[connection.fd]
+        self._first_tokens.forget(connection.fd)
         if exchange.keep_alive and not connection.sending:
             connection.served += 1
             self._idle[connection.replica][connection.fd] = connection
@@ -303,6 +335,7 @@ class Streams:
 
     def _drop(self, fd: int) -> None:
         self._poller.unregister(fd)
+        self._first_tokens.forget(fd)
         self._opening.pop(fd, None)
         connection = self._connections.pop(fd)
         self._idle[connection.replica].pop(fd, None)

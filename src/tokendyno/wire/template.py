@@ -46,3 +46,18 @@ def template_of(body: bytes) -> Template | None:
     only_text = Choice(text=_PROBE) if name == "text" else Choice(Delta(**{name: _PROBE}))  # type: ignore[arg-type]
     template = head, tail + b"\r\n", len(head) + len(tail) + 2, name.startswith("reasoning")
     return template if event == Event([only_text]) else None
+
+
+def texts_of(data: bytes, template: Template) -> list[str] | None:
+    """Of several chunks that came in one read, if all of them fit."""
+    head, tail, frame, _ = template
+    chunks, texts, tail_size = data.split(tail), [], len(tail)
+    if chunks.pop():
+        return None
+    for chunk in chunks:
+        size_line = SIZE_LINES.get(size := len(chunk) + tail_size, b"")
+        raw = chunk.removeprefix(size_line).removeprefix(head)
+        if not (size_line and len(size_line) + frame + len(raw) == size and (text := TEXTS.get(raw) or new_text(raw))):
+            return None
+        texts.append(text)
+    return texts
