@@ -11,7 +11,7 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/real
 
-# Chromium, LoadGen, Ray, llama.cpp and the wheel run apart, so that they cannot take the cores from tests that time real sockets.
+# Chromium, LoadGen, Ray, llama.cpp, studies and the wheel run apart, so as not to take the cores from tests that time sockets.
 test-real: $(READY)
 	$(BIN)/pytest tests/real
 

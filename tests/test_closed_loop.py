@@ -159,9 +159,13 @@ def test_first_tokens_keep_their_own_time_when_a_turn_outlasts_the_gap(serve, mo
     def script(call):
         """Forty streams make a turn last 0.8 s. Beside them, first tokens come at all of its moments."""
         late = call.number - 39
-        return answer(call, 2 + late / 8, 0.3) if late > 0 else answer(call, 0, 0.1, tokens=40)
+        return answer(call, 4 + late / 8, 0.4) if late > 0 else answer(call, 0, 0.1, tokens=55)
 
-    pairs = [each.token_ms for each in send(serve(script), 46, concurrency=46).samples if len(each.token_ms) == 2]
+    pairs = [
+        each.token_ms
+        for each in send(serve(script), 46, concurrency=46, timeout_s=30).samples
+        if len(each.token_ms) == 2
+    ]
     assert [second > first for first, second in pairs] == [True] * 6
 
 

@@ -152,7 +152,7 @@ def test_a_full_disk_stops_the_study_and_a_resume_goes_on():
 
 def test_a_container_is_stopped_and_its_image_recorded_and_no_secret_is_stored(monkeypatch):
     monkeypatch.setenv("MY_TOKEN", "hush-hush-1")
-    script = Path(__file__).parent / "support/fake_docker.py"
+    script = Path(__file__).parents[1] / "support/fake_docker.py"
     Path("docker").write_text(
         f'#!/bin/sh\n[ $1 = run ] && echo "$HF_TOKEN $MY_TOKEN"\nexec {sys.executable} {script} "$@"\n'
     )
