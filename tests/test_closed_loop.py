@@ -159,7 +159,7 @@ def test_first_tokens_keep_their_own_time_when_a_turn_outlasts_the_gap(serve, mo
     def script(call):
         """Forty streams make a turn last 0.8 s. Beside them, first tokens come at all of its moments."""
         late = call.number - 39
-        return answer(call, 4 + late / 8, 0.4) if late > 0 else answer(call, 0, 0.1, tokens=55)
+        return answer(call, 3 + late / 8, 0.4) if late > 0 else answer(call, 0, 0.1, tokens=45)
 
     pairs = [
         each.token_ms

@@ -285,7 +285,7 @@ class Streams:
 
     def _send(self, connection: Connection, exchange: Exchange) -> None:
         self._reading[connection.fd] = connection, exchange
-        if len(self._reading) > _A_SLICE:
+        if len(self._connections) > _A_SLICE:
             self._first_tokens.expect(connection.fd)
         exchange.connect_ns = None if connection.served else connection.connect_ns
         sealed = connection.seal(self._replicas[connection.replica].head + exchange.request.payload)
