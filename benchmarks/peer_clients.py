@@ -81,7 +81,7 @@ def _aiperf(folder: Path, task: Task) -> list[Any]:
     flags = f"--url {task.url} --endpoint-type chat --streaming --tokenizer {TOKENIZER} --use-server-token-count"
     flags += f" --isl {task.input_tokens} --osl {task.output_tokens} --concurrency {task.streams}"
     flags += f" --request-count {task.requests} --workers-max 1 --record-processors 1 --ui-type none"
-    flags += " --export-level summary --no-gpu-telemetry --no-server-metrics"
+    flags += " --export-level summary --no-gpu-telemetry --no-server-metrics --extra-inputs ignore_eos:true"
     return [folder / "aiperf/bin/aiperf", "profile", *flags.split(), "--model", task.model, "--artifact-dir", task.out]
 
 

@@ -1,7 +1,7 @@
 """tokendyno beside floor.c, vLLM's Rust client, AIPerf and GuideLLM, each on one core. Linux, two idle cores.
 
 python benchmarks/peers.py SCRATCH [--streams 64,256,1024] [--rounds 3] [--clients tokendyno,vllm-rs]
-python benchmarks/peers.py SCRATCH --against URL --model NAME      # do the clients agree on a real server?
+python benchmarks/peers.py SCRATCH --against URL --model NAME --template-tokens N   # do they agree on a real server?
 
 The peers are installed into SCRATCH, about 7 GB. One core is less than AIPerf and GuideLLM are built for.
 """
@@ -64,12 +64,13 @@ def beside_each_other(names: list[str], folder: Path, levels: list[int], count: 
         print_spread(f"\n{name}, {streams} streams, {count} rounds", [each[streams, name] for each in rounds])
 
 
-def agreement(names: list[str], folder: Path, url: str, model: str, rounds: int) -> None:
+def agreement(names: list[str], folder: Path, url: str, model: str, template_tokens: int, rounds: int) -> None:
+    """The peers leave the chat template out of a prompt's length."""
     found: dict[str, list[dict[str, float]]] = {name: [] for name in names}
     for index in range(rounds):
         for name in names[:: -1 if index % 2 else 1]:
             with tempfile.TemporaryDirectory() as out:
-                task = Task(url, model, 1, 8, 256, 64, Path(out))
+                task = Task(url, model, 1, 6, 128 - template_tokens * (name != "tokendyno"), 16, Path(out))
                 subprocess.run(list(map(str, CLIENTS[name].command(folder, task))), check=True, capture_output=True)
                 found[name].append(CLIENTS[name].read(Path(out))._asdict())
     for name, figures in found.items():
@@ -84,6 +85,7 @@ def main() -> None:
     parser.add_argument("--clients", default=",".join(CLIENTS))
     parser.add_argument("--against")
     parser.add_argument("--model")
+    parser.add_argument("--template-tokens", type=int, default=0)
     arguments = parser.parse_args()
     folder, names = arguments.scratch.absolute(), arguments.clients.split(",")
     folder.mkdir(parents=True, exist_ok=True)
@@ -91,7 +93,7 @@ def main() -> None:
         install(name, folder)
     chart_library()  # bundled once on a machine, which would otherwise fall into the first short run
     if arguments.against:
-        agreement(names, folder, arguments.against, arguments.model, arguments.rounds)
+        agreement(names, folder, arguments.against, arguments.model, arguments.template_tokens, arguments.rounds)
     else:
         beside_each_other(names, folder, list(map(int, arguments.streams.split(","))), arguments.rounds)
 
