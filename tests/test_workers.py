@@ -137,9 +137,9 @@ def test_the_number_of_workers_follows_the_load_within_the_cores():
     host.most = 15
     crew = Crew(host, None, remote=False)
     size = crew.size_for
-    assert [size(256, None, 1024), size(2048, None, 1024), size(None, 200, 1000), size(10**5, None, 1)] == [1, 4, 4, 15]
+    assert [size(256, None, 1024), size(2048, None, 1024), size(None, 200, 1000), size(10**5, None, 1)] == [1, 8, 8, 15]
     crew.learn([sample(*range(2, 1002, 2))])  # 500 tok/s a stream
-    assert size(256, None, 1024) == 3
+    assert size(256, None, 1024) == 6
     asked = Crew(host, 3, remote=False).size_for
     assert [asked(3, None, 32, balanced=2), asked(32, None, 32, balanced=2), asked(3, None, 32)] == [1, 2, 3]
 

@@ -12,7 +12,7 @@ from tokendyno.measure.workers.link import Link, Lost
 from tokendyno.measure.workers.messages import Clocks, Ping
 
 # What one worker carries with half a core to spare, on a slow one.
-_STREAMS_A_WORKER, _REQUESTS_A_SECOND, _TOKENS_A_SECOND = 512, 1500, 50_000
+_STREAMS_A_WORKER, _REQUESTS_A_SECOND, _TOKENS_A_SECOND = 256, 1500, 25_000
 _STREAMS_A_REPLICA = 8
 _PINGS, _PATIENCE_S = 8, 60
 
