@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tokendyno.core.errors import InputError
 from tokendyno.core.prices import Amount
-from tokendyno.core.quantities import parse_pools, parse_share, split_list, whole_numbers
+from tokendyno.core.quantities import MOST_TOKENS, parse_pools, parse_share, split_list, whole_numbers
 from tokendyno.core.setup import Setup, fact_text
 from tokendyno.planning.deployments import Deployment
 from tokendyno.planning.forecaster import Variant
@@ -50,7 +50,7 @@ class WhatIfs:
             self._placements(deployment),
             _or_none(sizes),
             _or_none(pools),
-            _or_none(whole_numbers(self.chunk, "--chunk", 1 << 24)),
+            _or_none(whole_numbers(self.chunk, "--chunk", MOST_TOKENS)),
             self._speculation(deployment),
         )
         variants = [

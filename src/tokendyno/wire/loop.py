@@ -95,6 +95,10 @@ class Loop(ABC):
         """From another process."""
         return False
 
+    @property
+    def _events_so_far(self) -> int:
+        return self._events + self._streams.events_in_flight
+
     def _start_ns(self) -> int:
         """Called once the connections are open."""
         return time.monotonic_ns()
@@ -136,8 +140,8 @@ class Loop(ABC):
             streams.run_until(now_ns + _TICK_NS, even_if_idle=self._send_until_ns != NEVER or self._awaits_requests)
             streams.end_stalled()
             now_ns = time.monotonic_ns()
-            completed, events = len(self._samples) - self._failed, self._events + streams.events_in_flight
-            on_tick(Tally((now_ns - self._origin_ns) / 1e9, completed, self._failed, events))
+            completed = len(self._samples) - self._failed
+            on_tick(Tally((now_ns - self._origin_ns) / 1e9, completed, self._failed, self._events_so_far))
             if hopeless and not self._stop and hopeless(self._samples, streams.unanswered_ms()):
                 self._stop_sending(Stop.HOPELESS)
 

@@ -98,7 +98,8 @@ class Reply:
                 self.stamps += stamp
                 return
         if self._template and (texts := texts_of(data, self._template)):
-            if self._template[3]:
+            _, _, _, is_reasoning = self._template
+            if is_reasoning:
                 self.reasoning += texts
                 texts = [""] * len(texts)
             self.answer += texts

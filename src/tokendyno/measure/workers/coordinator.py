@@ -74,11 +74,11 @@ class Coordinator:
     def _start(self) -> None:
         job, size = self._job, len(self._seats)
         self._dealer.deal([seat.hand for seat in self._seats], None)
-        for seat, cap in zip(self._seats, _shares(job.cap or 0, size), strict=True):
+        replicas = [each._replace(route=replace(each.route, tls=None)) for each in job.replicas]
+        for index, (seat, cap) in enumerate(zip(self._seats, _shares(job.cap or 0, size), strict=True)):
             deadline_s = job.rules.deadline_s and job.rules.deadline_s + seat.member.offset.monotonic_ns / 1e9
             rules = replace(job.rules, deadline_s=deadline_s, budget=Budget(), hopeless=None, store=None)
-            replicas = [each._replace(route=replace(each.route, tls=None)) for each in job.replicas]
-            turn = self._seats.index(seat) % len(replicas)  # or each worker's first request would go to one replica
+            turn = index % len(replicas)  # or each worker's first request would go to one replica
             seat.member.link.send(
                 job._replace(
                     replicas=replicas, first_replica=turn, rules=rules, streams=seat.hand.slots, cap=cap or None

@@ -93,7 +93,7 @@ class _Fed(Loop):
 
     def report(self, returned: list[Request] | None = None) -> None:
         self._store.taken += len(returned or ())
-        events, waits_ms = self._events + self._streams.events_in_flight, self._streams.unanswered_ms()
+        events, waits_ms = self._events_so_far, self._streams.unanswered_ms()
         progress = events, self._store.taken, len(self._idle_since_ns), waits_ms, self._stop
         self._link.send(Report(self._samples, self._send_lags_ms, *progress, self._rules.budget.spent, returned))
         self._rules.budget.spent = 0
