@@ -147,6 +147,8 @@ def sample_from(loop, api, reads):
             if number % 3 == 2:  # with a chore waiting, Python polls and the compiled loop only reads
                 link.streams.later(lambda: None)
             link.streams.run_until(0)
+            if number % 7 == 6:  # as a watch does, between any two reads
+                link.streams._update_replies()
         sent_ns.append(time.time_ns())
         link.server.close()
         while not exchange.ended:

@@ -16,14 +16,18 @@ def fed_through_the_read_loop():
     if not compiled.can_read([]):
         yield
         return
-    from tokendyno.wire._compiled_loop import read_ready
+    from tokendyno.wire._compiled_loop import Reader
 
     def feed(exchange, data, stamp, in_python=Exchange.feed):
         if not exchange._template or not 0 < len(data) <= _LONGEST_READ:
             return in_python(exchange, data, stamp)
         server.sendall(data)
         earlier = len(exchange.stamps)
-        _, _, missed, _ = read_ready([(client.fileno(), READ)], {client.fileno(): (None, exchange)}, TEXTS)
+        reading = {client.fileno(): (None, exchange)}
+        for_turns = dict.fromkeys(["epoll_fd", "step_ns", "poll_ns", "worth_a_wake", "crowd", "bucket_bits"], 0)
+        reader = Reader(reading=reading, known_texts=TEXTS, bytes_by_delay={}, **for_turns)
+        _, _, missed, _ = reader.read_ready([(client.fileno(), READ)])
+        reader.release_all()
         exchange.stamps[earlier:] = stamp * ((len(exchange.stamps) - earlier) // len(stamp))  # the test's own time
         return in_python(exchange, missed[0][1], stamp) if missed else None
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import pytest
 
-from support.mock_server import STREAM_HEAD, chunk, text
+from support.mock_server import DONE, STREAM_HEAD, chunk, text
 from support.read_loops import linked, random_reads, random_stream, sample_from
 from support.result_files import REFERENCE, needs_reference
 from tokendyno.wire import compiled
@@ -139,11 +139,11 @@ def test_waiting_for_a_slow_server_is_no_delay(loop):
     with linked(loop) as link:
         learn_template(link)
         thread = send_in_turn(link, 0.4, WORD, 0.01, WORD)
-        while len(link.exchange.answer) < 3:
+        while link.streams._bytes_by_delay.total() < 2 * len(WORD):
             link.streams.run_until(time.monotonic_ns() + 500 * MS)
         thread.join()
     assert link.streams.client_load(0).read_delay_max_ms < 300
-    assert link.streams._bytes_by_delay.total() == 2 * len(WORD)
+    assert len(link.exchange.answer) == 3
 
 
 @on_both
@@ -164,12 +164,60 @@ def test_a_step_of_the_wall_clock_is_seen_between_two_events(loop):
     with linked(loop) as link:
         learn_template(link)
         first_ns = stamps_to_ns(link.exchange.stamps)[0]
+        link.send(WORD)  # which the compiled loop still holds at the step
+        link.streams.run_until(0)
         link.streams._wall_offset_ns -= 3600_000 * MS  # as if the clock had been an hour behind until now
         link.send(WORD)
         link.streams.run_until(time.monotonic_ns() + 50 * MS)
     moved_ns = stamps_to_ns(link.exchange.stamps) - first_ns
     assert link.streams.client_load(0).clock_steps == 1
-    assert moved_ns.tolist() == pytest.approx([3600_000 * MS, 0], abs=5000 * MS)
+    assert moved_ns.tolist() == pytest.approx([3600_000 * MS, 3600_000 * MS, 0], abs=5000 * MS)
+
+
+@on_both
+def test_a_watch_sees_every_event_that_was_read(loop):
+    with linked(loop) as link:
+        learn_template(link)
+        link.streams._timeout_ns = 50 * MS
+        for _ in range(4):
+            time.sleep(0.06)
+            link.send(WORD * 70)
+            link.streams.run_until(0)
+            link.streams.end_stalled()
+        assert (link.exchange.error, link.streams.events_so_far) == (None, 281)
+        time.sleep(0.06)
+        link.streams.run_until(0)
+        link.streams.end_stalled()
+    assert link.exchange.message == "silent for 0.05 s after 281 events with text"
+
+
+@on_both
+def test_a_body_that_is_held_open_does_not_wait_for_the_next_watch(loop, monkeypatch):
+    monkeypatch.setattr("tokendyno.wire.streams._WATCHES_A_TIMEOUT", 1)
+    monkeypatch.setattr("tokendyno.wire.streams._RAREST_WATCH_NS", 60_000 * MS)
+    with linked(loop) as link:
+        learn_template(link)
+        link.streams._watched_ns = time.monotonic_ns()
+        link.send(chunk(DONE))
+        for pause_s in (0, 0.25):
+            time.sleep(pause_s)
+            link.streams.run_until(0)
+            link.streams.end_stalled()
+    assert (link.exchange.ended, link.exchange.error) == (True, None)
+
+
+@on_both
+def test_a_reply_gets_nothing_of_the_one_before_it_on_its_connection(loop):
+    with linked(loop) as link:
+        second = Exchange(link.exchange.request, link.exchange._endpoint, due_ns=0)
+        for data in (STREAM_HEAD + WORD, WORD, chunk(DONE) + chunk(b"")):
+            link.send(data)
+            link.streams.run_until(0)
+        link.streams.start(second)
+        for data in (STREAM_HEAD + chunk(text("b")), chunk(text("c"))):
+            link.send(data)
+            link.streams.run_until(0)
+    assert (link.exchange.answer, second.answer) == ([" a", " a"], ["b", "c"])
 
 
 @on_both
@@ -190,6 +238,7 @@ def test_the_compiled_loop_keeps_no_reference():
         for data in (WORD, WORD * 2, chunk(b": ping\n\n"), chunk(text("x" * 100))) * 200:
             link.send(data)
             link.streams.run_until(0)
+        link.streams._update_replies()
         link.exchange.answer[1:] = []
         link.streams.restart_clock()
         return sys.getallocatedblocks() + sum(map(sys.getrefcount, shared))

@@ -1,7 +1,9 @@
-/* The inner loop of streams.py, compiled: wait in epoll, read with the kernel's stamp, match the template, and append.
+/* The inner loop of streams.py, compiled: wait in epoll, read with the kernel's stamp, match the template, and keep.
  *
- * It keeps no state. It appends to the same lists as Reply.feed, and hands back whatever does not fit a template.
- * _compiled_loop.pyi describes the two functions. 64-bit Linux only.
+ * A Reader holds each stream's template and newest events side by side. Reaching them through the reply's Python
+ * objects took a dozen cache misses an event, which cost half as much as the system call. It gives the events back to
+ * the reply, as Reply.feed would have added them, before Python sees any more of that stream.
+ * _compiled_loop.pyi describes its methods. 64-bit Linux only.
  */
 #define Py_LIMITED_API 0x030B0000 /* one build serves Python 3.11 and later */
 #define PY_SSIZE_T_CLEAN
@@ -16,21 +18,39 @@
 _Static_assert(sizeof(struct timespec) == 16, "clock.py reads a stamp as two 64-bit numbers");
 
 enum { READ_SIZE = 65536, MOST_READY = 1023, LONGEST_CHUNK = 2048, MILLISECOND = 1000000, SECOND = 1000000000 };
+enum { CACHE_LINE = 64, FIRST_ROOM = 64 };
 enum { FAILED = -1, NO = 0, YES = 1 }; /* FAILED means that a Python exception is set */
 
 static PyObject *TEMPLATE, *ANSWER, *REASONING, *STAMPS, *RECEIVED; /* the names of Reply's attributes */
 static PyObject *NO_TEXT;
 
 typedef struct {
-    const char *head, *tail;
-    Py_ssize_t head_size, tail_size, frame;
-    int is_reasoning;
+    struct timespec stamp;
+    PyObject *text;
+} Event;
+
+typedef struct {
+    PyObject *reply; /* NULL unless the stream is held */
     PyObject *read_text;
-} Template;
+    char *frame; /* the template's head, and then its tail */
+    Event *events;
+    Py_ssize_t count, room, received;
+    short head_size, tail_size;
+    int is_reasoning;
+} Stream;
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *reading, *known_texts, *bytes_by_delay;
+    long long step_ns, poll_ns;
+    int epoll_fd, worth_a_wake, crowd, bucket_bits;
+    Stream *streams; /* by socket */
+    int room;
+} Reader;
 
 /* The reads that follow one poll. */
 typedef struct {
-    PyObject *reading, *known_texts;
+    Reader *reader;
     PyObject *missed, *unread; /* what Python must see to */
     long long size, first_ns;
 } Turn;
@@ -52,6 +72,120 @@ static int append_new(PyObject *list, PyObject *item) {
     return result;
 }
 
+/* `before` plus `more`, where a `before` of NULL counts as zero. */
+static PyObject *sum(PyObject *before, long long more) {
+    long long count = before ? PyLong_AsLongLong(before) : 0;
+    return PyErr_Occurred() ? NULL : PyLong_FromLongLong(count + more);
+}
+
+/* ---- Holding a stream, and giving its events back ---- */
+
+static void drop_events_from(Stream *stream, Py_ssize_t first) {
+    while (stream->count > first) Py_DECREF(stream->events[--stream->count].text);
+}
+
+static void clear_stream(Stream *stream) {
+    drop_events_from(stream, 0);
+    Stream old = *stream;
+    *stream = (Stream){0};
+    free(old.frame);
+    free(old.events);
+    Py_XDECREF(old.read_text);
+    Py_XDECREF(old.reply);
+}
+
+/* The place of this socket in the table, which grows to include it. */
+static Stream *stream_of(Reader *reader, int fd) {
+    if (fd < 0) return (Stream *)PyErr_Format(PyExc_ValueError, "%d is no socket", fd);
+    if (fd >= reader->room) {
+        int room = fd + fd / 2 + FIRST_ROOM;
+        Stream *streams = realloc(reader->streams, room * sizeof *streams);
+        if (!streams) return (Stream *)PyErr_NoMemory();
+        memset(streams + reader->room, 0, (room - reader->room) * sizeof *streams);
+        reader->streams = streams;
+        reader->room = room;
+    }
+    return &reader->streams[fd];
+}
+
+static int copy_template(Stream *stream, PyObject *reply, PyObject *template) {
+    const char *head, *tail;
+    Py_ssize_t head_size, tail_size, frame_size;
+    PyObject *read_text;
+    int is_reasoning;
+    if (!PyArg_ParseTuple(template, "y#y#npO", &head, &head_size, &tail, &tail_size, &frame_size, &is_reasoning, &read_text))
+        return FAILED;
+    if (head_size + tail_size > LONGEST_CHUNK) return NO; /* no chunk can fit it */
+    char *frame = malloc(head_size + tail_size);
+    if (!frame) return PyErr_NoMemory(), FAILED;
+    memcpy(frame, head, head_size);
+    memcpy(frame + head_size, tail, tail_size);
+    *stream = (Stream){.reply = Py_NewRef(reply), .read_text = Py_NewRef(read_text), .frame = frame,
+                       .head_size = head_size, .tail_size = tail_size, .is_reasoning = is_reasoning};
+    return YES;
+}
+
+/* Holds the stream of this socket, if that belongs to a reply that has a template. */
+static int hold(Reader *reader, Stream *stream, int fd) {
+    PyObject *key = PyLong_FromLong(fd);
+    if (!key) return FAILED;
+    PyObject *connection_and_reply = PyDict_GetItem(reader->reading, key);
+    Py_DECREF(key);
+    if (!connection_and_reply) return NO;
+    PyObject *reply = PyTuple_GetItem(connection_and_reply, 1);
+    PyObject *template = reply ? PyObject_GetAttr(reply, TEMPLATE) : NULL;
+    if (!template) return FAILED;
+    int result = template == Py_None ? NO : copy_template(stream, reply, template);
+    Py_DECREF(template);
+    return result;
+}
+
+/* Appends each event's text to one of the reply's lists, or `instead` as often if that is not NULL. */
+static int add_texts(Stream *stream, PyObject *name, PyObject *instead) {
+    PyObject *list = PyObject_GetAttr(stream->reply, name);
+    int result = list ? YES : FAILED;
+    for (Py_ssize_t index = 0; result == YES && index < stream->count; index++)
+        result = PyList_Append(list, instead ? instead : stream->events[index].text) == 0 ? YES : FAILED;
+    Py_XDECREF(list);
+    return result;
+}
+
+static int add_stamps(Stream *stream) {
+    PyObject *stamps = PyObject_GetAttr(stream->reply, STAMPS);
+    if (!stamps) return FAILED;
+    int result = FAILED;
+    Py_ssize_t size = sizeof(struct timespec);
+    if (!PyByteArray_Check(stamps)) {
+        PyErr_SetString(PyExc_TypeError, "stamps must be a bytearray");
+    } else if (PyByteArray_Resize(stamps, PyByteArray_Size(stamps) + stream->count * size) == 0) {
+        char *first = PyByteArray_AsString(stamps) + PyByteArray_Size(stamps) - stream->count * size;
+        for (Py_ssize_t index = 0; index < stream->count; index++) memcpy(first + index * size, &stream->events[index].stamp, size);
+        result = YES;
+    }
+    Py_DECREF(stamps);
+    return result;
+}
+
+static int add_received(Stream *stream) {
+    PyObject *before = PyObject_GetAttr(stream->reply, RECEIVED);
+    PyObject *after = before ? sum(before, stream->received) : NULL;
+    int result = after && PyObject_SetAttr(stream->reply, RECEIVED, after) == 0 ? YES : FAILED;
+    Py_XDECREF(before);
+    Py_XDECREF(after);
+    return result;
+}
+
+/* Brings the reply up to date, and no longer holds its stream. */
+static int release(Stream *stream) {
+    if (!stream->reply) return YES;
+    int result = stream->is_reasoning ? add_texts(stream, REASONING, NULL) : YES;
+    if (result == YES) result = add_texts(stream, ANSWER, stream->is_reasoning ? NO_TEXT : NULL);
+    if (result == YES) result = add_stamps(stream);
+    if (result == YES) result = add_received(stream);
+    clear_stream(stream);
+    return result;
+}
+
 /* ---- Matching, as in template.py ---- */
 
 /* The size in the line that opens an HTTP chunk, and `at` moves past that line. Zero for any unusual spelling. */
@@ -69,93 +203,49 @@ static Py_ssize_t chunk_size(const char **at, const char *end) {
     return size;
 }
 
-/* Appends the text of the part of an event that varies. Python decodes a text that it has not seen before. */
-static int append_text(PyObject *texts, const char *varying, Py_ssize_t size, Template *template, PyObject *known_texts) {
-    PyObject *raw = PyBytes_FromStringAndSize(varying, size);
+static int make_room_for_an_event(Stream *stream) {
+    if (stream->count < stream->room) return YES;
+    Py_ssize_t room = larger(FIRST_ROOM, 2 * stream->room);
+    Event *events = realloc(stream->events, room * sizeof *events);
+    if (!events) return PyErr_NoMemory(), FAILED;
+    stream->events = events;
+    stream->room = room;
+    return YES;
+}
+
+/* Keeps an event, from the part of it that varies. Python decodes a text that it has not seen before. */
+static int keep_event(Stream *stream, const char *varying, Py_ssize_t size, struct timespec stamp, PyObject *known_texts) {
+    PyObject *raw = make_room_for_an_event(stream) == YES ? PyBytes_FromStringAndSize(varying, size) : NULL;
     if (!raw) return FAILED;
     PyObject *text = Py_XNewRef(PyDict_GetItem(known_texts, raw));
-    if (!text) text = PyObject_CallFunctionObjArgs(template->read_text, raw, NULL);
+    if (!text) text = PyObject_CallFunctionObjArgs(stream->read_text, raw, NULL);
     Py_DECREF(raw);
-    if (text && !(PyUnicode_Check(text) && PyUnicode_GetLength(text) > 0)) {
+    if (!text) return FAILED;
+    if (!(PyUnicode_Check(text) && PyUnicode_GetLength(text) > 0)) {
         Py_DECREF(text);
         return NO;
     }
-    return append_new(texts, text);
+    stream->events[stream->count++] = (Event){stamp, text};
+    return YES;
 }
 
-/* Whether `data` is nothing but whole chunks that fit the template. Their texts go into `texts`. */
-static int match(PyObject *data, Template *template, PyObject *known_texts, PyObject *texts) {
-    const char *at = PyBytes_AsString(data), *end = at + PyBytes_Size(data);
+/* Keeps the events of a read if it is nothing but whole chunks that fit the template, and otherwise none of them. */
+static int keep_read(Stream *stream, const char *data, Py_ssize_t data_size, struct timespec stamp, PyObject *known_texts) {
+    const char *at = data, *end = data + data_size;
+    Py_ssize_t count_before = stream->count;
     int result = NO;
     while (at < end) {
         Py_ssize_t size = chunk_size(&at, end) + 2; /* the template's tail includes the line end after the chunk */
-        Py_ssize_t varying_size = size - template->head_size - template->tail_size;
-        if (size == 2 || size > end - at || varying_size <= 0) return NO;
-        const char *varying = at + template->head_size;
-        if (memcmp(at, template->head, template->head_size) != 0) return NO;
-        if (memcmp(varying + varying_size, template->tail, template->tail_size) != 0) return NO;
-        result = append_text(texts, varying, varying_size, template, known_texts);
+        Py_ssize_t varying_size = size - stream->head_size - stream->tail_size;
+        int fits = size > 2 && size <= end - at && varying_size > 0 && memcmp(at, stream->frame, stream->head_size) == 0 &&
+                   memcmp(at + size - stream->tail_size, stream->frame + stream->head_size, stream->tail_size) == 0;
+        result = fits ? keep_event(stream, at + stream->head_size, varying_size, stamp, known_texts) : NO;
         if (result != YES) break;
         at += size;
     }
+    if (result == YES) stream->received += data_size;
+    else drop_events_from(stream, count_before);
     return result;
-}
-
-/* ---- Keeping, as in Reply.feed ---- */
-
-static int append_to(PyObject *reply, PyObject *name, PyObject *text) {
-    PyObject *list = PyObject_GetAttr(reply, name);
-    int result = list && PyList_Append(list, text) == 0 ? YES : FAILED;
-    Py_XDECREF(list);
-    return result;
-}
-
-static int append_stamp(PyObject *reply, struct timespec stamp) {
-    PyObject *stamps = PyObject_GetAttr(reply, STAMPS);
-    if (!stamps) return FAILED;
-    int result = FAILED;
-    if (!PyByteArray_Check(stamps)) {
-        PyErr_SetString(PyExc_TypeError, "stamps must be a bytearray");
-    } else if (PyByteArray_Resize(stamps, PyByteArray_Size(stamps) + sizeof stamp) == 0) {
-        memcpy(PyByteArray_AsString(stamps) + PyByteArray_Size(stamps) - sizeof stamp, &stamp, sizeof stamp);
-        result = YES;
-    }
-    Py_DECREF(stamps);
-    return result;
-}
-
-/* `before` plus `more`, where a `before` of NULL counts as zero. */
-static PyObject *sum(PyObject *before, long long more) {
-    long long count = before ? PyLong_AsLongLong(before) : 0;
-    return PyErr_Occurred() ? NULL : PyLong_FromLongLong(count + more);
-}
-
-static int count_received(PyObject *reply, Py_ssize_t size) {
-    PyObject *before = PyObject_GetAttr(reply, RECEIVED);
-    PyObject *after = before ? sum(before, size) : NULL;
-    int result = after && PyObject_SetAttr(reply, RECEIVED, after) == 0 ? YES : FAILED;
-    Py_XDECREF(before);
-    Py_XDECREF(after);
-    return result;
-}
-
-/* Keeps the time and the text of each event in `data` if all of them fit, and otherwise leaves the reply as it is. */
-static int keep(PyObject *reply, PyObject *learnt, PyObject *data, struct timespec stamp, PyObject *known_texts) {
-    Template template;
-    if (!PyArg_ParseTuple(learnt, "y#y#npO", &template.head, &template.head_size, &template.tail, &template.tail_size,
-                          &template.frame, &template.is_reasoning, &template.read_text))
-        return FAILED;
-    PyObject *texts = PyList_New(0);
-    if (!texts) return FAILED;
-    int result = match(data, &template, known_texts, texts);
-    for (Py_ssize_t index = 0; result == YES && index < PyList_Size(texts); index++) {
-        PyObject *text = PyList_GetItem(texts, index);
-        if (template.is_reasoning) result = append_to(reply, REASONING, text);
-        if (result == YES) result = append_to(reply, ANSWER, template.is_reasoning ? NO_TEXT : text);
-        if (result == YES) result = append_stamp(reply, stamp);
-    }
-    Py_DECREF(texts);
-    return result == YES ? count_received(reply, PyBytes_Size(data)) : result;
 }
 
 /* ---- Reading, as in Connection.receive and Streams._read ---- */
@@ -175,19 +265,21 @@ static Py_ssize_t receive(int fd, char *buffer, struct timespec *stamp) {
     return larger(size, 0);
 }
 
-static int read_stream(Turn *turn, int fd, PyObject *reply, PyObject *template) {
+static int read_stream(Turn *turn, Stream *stream, int fd) {
     char buffer[READ_SIZE];
     struct timespec stamp;
+    /* The processor fetches what the match will need while the kernel reads. */
+    for (int offset = 0; offset < stream->head_size + stream->tail_size + CACHE_LINE; offset += CACHE_LINE)
+        __builtin_prefetch((void *)((uintptr_t)stream->frame + offset));
+    if (stream->events) __builtin_prefetch(stream->events + stream->count, 1);
     Py_ssize_t size = receive(fd, buffer, &stamp);
     if (size < 0) return YES;
     if (size && !turn->size) turn->first_ns = to_ns(stamp);
     turn->size += size;
-    PyObject *data = PyBytes_FromStringAndSize(buffer, size);
-    if (!data) return FAILED;
-    int result = keep(reply, template, data, stamp, turn->known_texts);
-    if (result == NO) result = append_new(turn->missed, Py_BuildValue("iOy#", fd, data, &stamp, (Py_ssize_t)sizeof stamp));
-    Py_DECREF(data);
-    return result;
+    int result = keep_read(stream, buffer, size, stamp, turn->reader->known_texts);
+    if (result != NO) return result;
+    if (release(stream) == FAILED) return FAILED;
+    return append_new(turn->missed, Py_BuildValue("iy#y#", fd, buffer, size, &stamp, (Py_ssize_t)sizeof stamp));
 }
 
 static int leave_unread(Turn *turn, int fd, unsigned mask) {
@@ -196,18 +288,12 @@ static int leave_unread(Turn *turn, int fd, unsigned mask) {
 
 /* Reads the socket if it belongs to a reply that has a template, and has nothing to send. */
 static int serve(Turn *turn, int fd, unsigned mask) {
-    PyObject *key = PyLong_FromLong(fd);
-    if (!key) return FAILED;
-    PyObject *stream = PyDict_GetItem(turn->reading, key);
-    Py_DECREF(key);
-    if (!stream || mask & EPOLLOUT) return leave_unread(turn, fd, mask);
-    PyObject *reply = Py_XNewRef(PyTuple_GetItem(stream, 1));
-    PyObject *template = reply ? PyObject_GetAttr(reply, TEMPLATE) : NULL;
-    int result = FAILED;
-    if (template) result = template == Py_None ? leave_unread(turn, fd, mask) : read_stream(turn, fd, reply, template);
-    Py_XDECREF(template);
-    Py_XDECREF(reply);
-    return result;
+    Stream *stream = stream_of(turn->reader, fd);
+    if (!stream) return FAILED;
+    int is_held = stream->reply ? YES : hold(turn->reader, stream, fd);
+    if (is_held == FAILED) return FAILED;
+    if (is_held && !(mask & EPOLLOUT)) return read_stream(turn, stream, fd);
+    return release(stream) == YES ? leave_unread(turn, fd, mask) : FAILED;
 }
 
 static int begin(Turn *turn) {
@@ -223,11 +309,9 @@ static PyObject *finish(Turn *turn, int result) {
     return reads;
 }
 
-static PyObject *read_ready(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    Turn turn = {0};
-    PyObject *ready;
-    if (!PyArg_ParseTuple(arguments, "O!O!O!", &PyList_Type, &ready, &PyDict_Type, &turn.reading, &PyDict_Type, &turn.known_texts))
-        return NULL;
+static PyObject *read_ready(PyObject *self, PyObject *ready) {
+    if (!PyList_Check(ready)) return PyErr_Format(PyExc_TypeError, "ready must be a list");
+    Turn turn = {.reader = (Reader *)self};
     int result = begin(&turn);
     for (Py_ssize_t index = 0; result != FAILED && index < PyList_Size(ready); index++) {
         int fd;
@@ -265,56 +349,98 @@ static int count_bytes(PyObject *bytes_by_delay, long long bucket, long long siz
     return result;
 }
 
-static PyObject *run_turns(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"epoll_fd", "reading", "known_texts", "bytes_by_delay", "woke_ns", "until_ns", "timer_ns",
-                            "wall_offset_ns", "step_ns", "poll_ns", "nap_ns", "worth_a_wake", "crowd", "bucket_bits", NULL};
-    Turn turn = {0};
-    PyObject *bytes_by_delay;
-    int epoll_fd, worth_a_wake, crowd, bucket_bits;
-    long long last_woke_ns, until_ns, timer_ns, wall_offset_ns, step_ns, poll_ns, nap_ns;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "iO!O!O!LLLLLLLiii", names, &epoll_fd, &PyDict_Type, &turn.reading,
-                                     &PyDict_Type, &turn.known_texts, &PyDict_Type, &bytes_by_delay, &last_woke_ns, &until_ns,
-                                     &timer_ns, &wall_offset_ns, &step_ns, &poll_ns, &nap_ns, &worth_a_wake, &crowd, &bucket_bits))
-        return NULL;
+static PyObject *run_turns(PyObject *self, PyObject *arguments) {
+    Reader *reader = (Reader *)self;
+    long long last_woke_ns, until_ns, timer_ns, wall_offset_ns, nap_ns;
+    if (!PyArg_ParseTuple(arguments, "LLLLL", &last_woke_ns, &until_ns, &timer_ns, &wall_offset_ns, &nap_ns)) return NULL;
 
     struct epoll_event ready[MOST_READY];
+    Turn turn = {.reader = reader};
     long long earlier_reads = 0, woke_ns = 0, wall_ns = 0, next_nap_ns = 0;
-    int count = 0, result = begin(&turn);
+    int count = 0, is_for_python = NO, result = begin(&turn);
     while (result != FAILED) {
         long long left_ns = larger(0, timer_ns - now_ns(CLOCK_MONOTONIC));
-        count = wait_for(epoll_fd, ready, next_nap_ns, (left_ns < poll_ns ? left_ns : poll_ns) / MILLISECOND);
+        count = wait_for(reader->epoll_fd, ready, next_nap_ns, (left_ns < reader->poll_ns ? left_ns : reader->poll_ns) / MILLISECOND);
         if (count == FAILED) return finish(&turn, FAILED);
         woke_ns = now_ns(CLOCK_MONOTONIC);
         wall_ns = now_ns(CLOCK_REALTIME);
 
-        int is_for_python = count > crowd || llabs(wall_ns - woke_ns - wall_offset_ns) >= step_ns;
+        is_for_python = count > reader->crowd || llabs(wall_ns - woke_ns - wall_offset_ns) >= reader->step_ns;
+        for (int index = 0; index < count; index++)
+            if (ready[index].data.fd < reader->room) __builtin_prefetch(&reader->streams[ready[index].data.fd]);
         for (int index = 0; result != FAILED && index < count; index++)
             result = (is_for_python ? leave_unread : serve)(&turn, ready[index].data.fd, ready[index].events);
         if (result == FAILED || is_for_python || PyList_Size(turn.missed) || PyList_Size(turn.unread)) break;
         if (woke_ns >= until_ns || timer_ns - now_ns(CLOCK_MONOTONIC) <= MILLISECOND) break;
 
-        long long delay_ns = larger(0, larger(wall_ns - turn.first_ns, woke_ns - last_woke_ns - poll_ns));
-        if (turn.size) result = count_bytes(bytes_by_delay, delay_ns >> bucket_bits, turn.size);
+        long long delay_ns = larger(0, larger(wall_ns - turn.first_ns, woke_ns - last_woke_ns - reader->poll_ns));
+        if (turn.size) result = count_bytes(reader->bytes_by_delay, delay_ns >> reader->bucket_bits, turn.size);
         turn.size = 0;
         last_woke_ns = woke_ns;
         earlier_reads += count;
-        next_nap_ns = count < worth_a_wake ? nap_ns : 0;
+        next_nap_ns = count < reader->worth_a_wake ? nap_ns : 0;
     }
     PyObject *reads = finish(&turn, result);
-    return reads ? Py_BuildValue("LLLLiN", earlier_reads, last_woke_ns, woke_ns, wall_ns, count, reads) : NULL;
+    PyObject *was_served = is_for_python ? Py_False : Py_True;
+    return reads ? Py_BuildValue("LLLLiON", earlier_reads, last_woke_ns, woke_ns, wall_ns, count, was_served, reads) : NULL;
 }
 
-static PyMethodDef functions[] = {
-    {"read_ready", read_ready, METH_VARARGS, NULL},
-    {"run_turns", (PyCFunction)(void (*)(void))run_turns, METH_VARARGS | METH_KEYWORDS, NULL},
+/* ---- The type ---- */
+
+static PyObject *release_all(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    Reader *reader = (Reader *)self;
+    for (int fd = 0; fd < reader->room; fd++)
+        if (release(&reader->streams[fd]) == FAILED) return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyObject *new_reader(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"epoll_fd", "reading", "known_texts", "bytes_by_delay", "step_ns", "poll_ns",
+                            "worth_a_wake", "crowd", "bucket_bits", NULL};
+    PyObject *reading, *known_texts, *bytes_by_delay;
+    Reader *reader = (Reader *)PyType_GenericAlloc(type, 0);
+    if (!reader) return NULL;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "iO!O!O!LLiii", names, &reader->epoll_fd, &PyDict_Type, &reading,
+                                     &PyDict_Type, &known_texts, &PyDict_Type, &bytes_by_delay, &reader->step_ns,
+                                     &reader->poll_ns, &reader->worth_a_wake, &reader->crowd, &reader->bucket_bits)) {
+        Py_DECREF(reader);
+        return NULL;
+    }
+    reader->reading = Py_NewRef(reading);
+    reader->known_texts = Py_NewRef(known_texts);
+    reader->bytes_by_delay = Py_NewRef(bytes_by_delay);
+    return (PyObject *)reader;
+}
+
+static void free_reader(PyObject *self) {
+    Reader *reader = (Reader *)self;
+    PyObject *type = (PyObject *)Py_TYPE(self);
+    for (int fd = 0; fd < reader->room; fd++) clear_stream(&reader->streams[fd]);
+    free(reader->streams);
+    Py_XDECREF(reader->reading);
+    Py_XDECREF(reader->known_texts);
+    Py_XDECREF(reader->bytes_by_delay);
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+static PyMethodDef methods[] = {
+    {"read_ready", read_ready, METH_O, NULL},
+    {"run_turns", run_turns, METH_VARARGS, NULL},
+    {"release_all", release_all, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
-
-static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "_compiled_loop", .m_size = -1, .m_methods = functions};
+static PyType_Slot slots[] = {{Py_tp_new, new_reader}, {Py_tp_dealloc, free_reader}, {Py_tp_methods, methods}, {0, NULL}};
+static PyType_Spec reader_spec = {"tokendyno.wire._compiled_loop.Reader", sizeof(Reader), 0, Py_TPFLAGS_DEFAULT, slots};
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_compiled_loop", .m_size = -1};
 
 PyMODINIT_FUNC PyInit__compiled_loop(void) {
     int is_ready = (TEMPLATE = PyUnicode_InternFromString("_template")) && (ANSWER = PyUnicode_InternFromString("answer")) &&
                    (REASONING = PyUnicode_InternFromString("reasoning")) && (STAMPS = PyUnicode_InternFromString("stamps")) &&
                    (RECEIVED = PyUnicode_InternFromString("received")) && (NO_TEXT = PyUnicode_FromString(""));
-    return is_ready ? PyModule_Create(&module) : NULL;
+    PyObject *type = is_ready ? PyType_FromSpec(&reader_spec) : NULL;
+    PyObject *module = type ? PyModule_Create(&definition) : NULL;
+    if (module && PyModule_AddObjectRef(module, "Reader", type) < 0) Py_CLEAR(module);
+    Py_XDECREF(type);
+    return module;
 }

@@ -8,30 +8,38 @@ from tokendyno.wire.exchange import Exchange
 # and the socket and readiness of each that was not read.
 Reads: TypeAlias = tuple[int, int, list[tuple[int, bytes, bytes]], list[tuple[int, int]]]
 
-def read_ready(
-    ready: list[tuple[int, int]], reading: dict[int, tuple[Connection, Exchange]], known_texts: dict[bytes, str], /
-) -> Reads:
-    """Reads those of the ready sockets whose replies have a template, and keeps the events that fit it."""
+class Reader:
+    """Holds each stream that it reads. Meanwhile the reply lacks the newest events, and must be left alone.
 
-def run_turns(
-    *,
-    epoll_fd: int,
-    reading: dict[int, tuple[Connection, Exchange]],
-    known_texts: dict[bytes, str],
-    bytes_by_delay: Counter[int],
-    woke_ns: int,
-    until_ns: int,
-    timer_ns: int,
-    wall_offset_ns: int,
-    step_ns: int,
-    poll_ns: int,
-    nap_ns: int,
-    worth_a_wake: int,
-    crowd: int,
-    bucket_bits: int,
-) -> tuple[int, int, int, int, int, Reads]:
-    """Polls and reads until a turn needs Python, `until_ns` has come, or `timer_ns` is a millisecond away.
-
-    The caller finishes the last turn. It gets the number of earlier reads and the time of the poll before the last.
-    Then, of the last poll, it gets the monotonic time, the wall time, the number of ready sockets, and the reads.
+    A stream whose read it hands back, or that it leaves unread, is no longer held.
     """
+
+    def __init__(
+        self,
+        *,
+        epoll_fd: int,
+        reading: dict[int, tuple[Connection, Exchange]],
+        known_texts: dict[bytes, str],
+        bytes_by_delay: Counter[int],
+        step_ns: int,
+        poll_ns: int,
+        worth_a_wake: int,
+        crowd: int,
+        bucket_bits: int,
+    ) -> None: ...
+    def read_ready(self, ready: list[tuple[int, int]], /) -> Reads:
+        """Reads those of the ready sockets whose replies have a template, and keeps the events that fit it."""
+
+    def run_turns(
+        self, woke_ns: int, until_ns: int, timer_ns: int, wall_offset_ns: int, nap_ns: int, /
+    ) -> tuple[int, int, int, int, int, bool, Reads]:
+        """Polls and reads until a turn needs Python, `until_ns` has come, or `timer_ns` is a millisecond away.
+
+        The caller finishes the last turn. It gets the number of earlier reads and the time of the poll before the
+        last. Then, of the last poll, it gets the monotonic time, the wall time, the number of ready sockets, whether
+        they were served, and the reads. A crowd is not served, nor is a poll after a step of the clock: all their
+        sockets are listed as unread, and are still held.
+        """
+
+    def release_all(self) -> None:
+        """Adds the events that it holds to their replies."""

@@ -84,7 +84,7 @@ class Loop(ABC):
         self._origin_ns, self._send_until_ns = 0, NEVER
         self._users = [0] * len(replicas)
         self._in_turn: Iterator[int] = itertools.cycle(range(len(replicas)))
-        self._ended = self._failed = self._events = 0
+        self._ended = self._failed = 0
         self._unanswered_in_a_row = [0] * len(replicas)
         self._stop: Stop | None = None
         scrub("", rules.secrets)  # compiles its patterns before the clock starts
@@ -104,10 +104,6 @@ class Loop(ABC):
     def _awaits_requests(self) -> bool:
         """From another process."""
         return False
-
-    @property
-    def _events_so_far(self) -> int:
-        return self._events + self._streams.events_in_flight
 
     def _start_ns(self) -> int:
         """Called once the connections are open."""
@@ -152,7 +148,7 @@ class Loop(ABC):
             streams.end_stalled()
             now_ns = time.monotonic_ns()
             completed = self._ended - self._failed
-            on_tick(Tally((now_ns - self._origin_ns) / 1e9, completed, self._failed, self._events_so_far))
+            on_tick(Tally((now_ns - self._origin_ns) / 1e9, completed, self._failed, streams.events_so_far))
             if slo_unreachable and not self._stop and slo_unreachable(self._unjudged, streams.unanswered_ms()):
                 self._stop_sending(Stop.SLO_UNREACHABLE)
             self._unjudged.clear()
@@ -226,7 +222,6 @@ class Loop(ABC):
             sample.error_message = scrub(sample.error_message, self._rules.secrets)[:_LONGEST_MESSAGE]
         self._ended += 1
         self._failed += bool(sample.error)
-        self._events += len(sample.token_ms)
         if self._rules.slo_unreachable:
             self._unjudged.append(sample)
         (self._rules.store or self._samples.append)(sample)

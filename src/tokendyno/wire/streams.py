@@ -31,6 +31,7 @@ _SPIN_NS = 1_000_000  # before a timer
 _NO_TIMER_NS = 2**63 - 1
 _CONNECT_TIMEOUT_NS = 30_000_000_000
 _PROMPT_CLOSE_NS = 25_000_000
+_RAREST_WATCH_NS, _WATCHES_A_TIMEOUT = 500_000_000, 100
 _LONGEST_NAP_S, _NAP_SHARE = 0.0005, 0.05  # of the gap between one stream's events
 _FEWEST_A_NAP, _WORTH_A_WAKE = 2, 32  # events
 _A_SLICE = 64  # reads, which take under a millisecond
@@ -54,7 +55,6 @@ class Streams:
         self._timeout_ns = int(timeout_s * 1e9)
         self._on_end = on_end
         self._kernel_timestamps = kernel_timestamps_available()
-        self._is_compiled = compiled.can_read(replica.route for replica in replicas)
         self._poller = new_poller()
         self._first_tokens = FirstTokens()
         self._connections: dict[int, Connection] = {}
@@ -73,6 +73,23 @@ class Streams:
         self.spun_ns = 0  # waiting, though it shows as CPU time
         self._woke_ns = time.monotonic_ns()
         self._wall_offset_ns = wall_offset_ns()
+        self._watched_ns = self._events_of_ended = 0
+        self.events_so_far = 0  # as of the last watch
+        self._lingering: set[int] = set()  # their last event has come, but not the end of the body
+        self._reader = self._new_reader() if compiled.can_read(replica.route for replica in replicas) else None
+
+    def _new_reader(self) -> "_compiled_loop.Reader":
+        return _compiled_loop.Reader(
+            epoll_fd=self._poller.fileno(),
+            reading=self._reading,
+            known_texts=TEXTS,
+            bytes_by_delay=self._bytes_by_delay,
+            step_ns=STEP_NS,
+            poll_ns=_POLL_NS,
+            worth_a_wake=_WORTH_A_WAKE,
+            crowd=_A_SLICE,
+            bucket_bits=_DELAY_BUCKET_BITS,
+        )
 
     @property
     def busy(self) -> bool:
@@ -81,10 +98,6 @@ class Streams:
     @property
     def listening(self) -> bool:
         return bool(self._listeners)
-
-    @property
-    def events_in_flight(self) -> int:
-        return sum(len(exchange.answer) for _, exchange in self._reading.values())
 
     def unanswered_ms(self) -> list[float]:
         """For each request that has no token yet, the time since it was due."""
@@ -134,8 +147,8 @@ class Streams:
         """Serves the sockets for at least one turn, and until that time or the end of the last request."""
         reading, chores = self._reading, self._chores
         while True:
-            if self._is_compiled and reading and not chores and self._timer_ns - time.monotonic_ns() > _SPIN_NS:
-                reads = self._compiled_turns(until_ns)
+            if self._reader and reading and not chores and self._timer_ns - time.monotonic_ns() > _SPIN_NS:
+                reads = self._compiled_turns(self._reader, until_ns)
             else:
                 reads = self._turn()
             self._between_reads(reads)
@@ -151,41 +164,29 @@ class Streams:
         poll = self._poller.poll
         # After SIGSTOP, a poll that has timed out returns nothing without looking.
         ready = poll(0) if self._chores else self._poll_until_timer() if self._timers else poll(_POLL_S) or poll(0)
-        woke_ns, wall_ns = time.monotonic_ns(), time.time_ns()
+        self._read_polled(ready, time.monotonic_ns(), time.time_ns())
+        return len(ready)
+
+    def _compiled_turns(self, reader: "_compiled_loop.Reader", until_ns: int) -> int:
+        """Stays in the compiled loop while every event fits its template, and then finishes the last turn."""
+        nap_ns = 0 if self._timers else int(self._nap_s * 1e9)
+        earlier_reads, self._woke_ns, woke_ns, wall_ns, ready, was_served, reads = reader.run_turns(
+            self._woke_ns, until_ns, self._timer_ns, self._wall_offset_ns, nap_ns
+        )
+        self._reads += earlier_reads
+        if was_served:
+            size, oldest_ns = self._read_the_rest(reads, woke_ns)
+            self._count_delay(size, wall_ns - oldest_ns, woke_ns)
+        else:
+            *_, unread = reads
+            self._read_polled(unread, woke_ns, wall_ns)
+        return ready
+
+    def _read_polled(self, ready: list[tuple[int, int]], woke_ns: int, wall_ns: int) -> None:
         if not -STEP_NS < wall_ns - woke_ns - self._wall_offset_ns < STEP_NS:
             self._follow_clock()
         size, oldest_ns = (self._read if len(ready) <= _A_SLICE else self._read_crowd)(ready, woke_ns)
         self._count_delay(size, wall_ns - oldest_ns, woke_ns)
-        return len(ready)
-
-    def _compiled_turns(self, until_ns: int) -> int:
-        """Stays in the compiled loop while every event fits its template, and then finishes the last turn."""
-        earlier_reads, self._woke_ns, woke_ns, wall_ns, ready, reads = _compiled_loop.run_turns(
-            epoll_fd=self._poller.fileno(),
-            reading=self._reading,
-            known_texts=TEXTS,
-            bytes_by_delay=self._bytes_by_delay,
-            woke_ns=self._woke_ns,
-            until_ns=until_ns,
-            timer_ns=self._timer_ns,
-            wall_offset_ns=self._wall_offset_ns,
-            step_ns=STEP_NS,
-            poll_ns=_POLL_NS,
-            nap_ns=0 if self._timers else int(self._nap_s * 1e9),
-            worth_a_wake=_WORTH_A_WAKE,
-            crowd=_A_SLICE,
-            bucket_bits=_DELAY_BUCKET_BITS,
-        )
-        self._reads += earlier_reads
-        if not -STEP_NS < wall_ns - woke_ns - self._wall_offset_ns < STEP_NS:
-            self._follow_clock()
-        if ready <= _A_SLICE:
-            size, oldest_ns = self._read_the_rest(reads, woke_ns)
-        else:
-            *_, unread = reads
-            size, oldest_ns = self._read_crowd(unread, woke_ns)
-        self._count_delay(size, wall_ns - oldest_ns, woke_ns)
-        return ready
 
     def _count_delay(self, size: int, age_ns: int, woke_ns: int) -> None:
         if size:
@@ -196,8 +197,8 @@ class Streams:
 
     def _read(self, ready: list[tuple[int, int]], polled_ns: int) -> tuple[int, int]:
         """The bytes that were read, and the wall time of the first."""
-        if self._is_compiled:
-            return self._read_the_rest(_compiled_loop.read_ready(ready, self._reading, TEXTS), polled_ns)
+        if self._reader:
+            return self._read_the_rest(self._reader.read_ready(ready), polled_ns)
         return self._read_in_python(ready, polled_ns)
 
     def _read_the_rest(self, reads: "_compiled_loop.Reads", polled_ns: int) -> tuple[int, int]:
@@ -210,6 +211,8 @@ class Streams:
                 exchange.feed(data, stamp)
                 if exchange.ended:
                     self._end(connection, exchange)
+                elif exchange.done:
+                    self._lingering.add(fd)
             else:
                 self._closed_by_server(connection, exchange)
         more, first_ns = self._read_in_python(unread, polled_ns)
@@ -235,6 +238,8 @@ class Streams:
                 oldest = oldest or connection.stamp
                 if exchange.ended:
                     self._end(connection, exchange)
+                elif exchange.done:
+                    self._lingering.add(fd)
             elif data is not None:
                 self._closed_by_server(connection, exchange)
         return size, stamp_to_ns(oldest) if size else 0
@@ -297,13 +302,26 @@ class Streams:
         now_ns = time.monotonic_ns()
         self._choose_nap(now_ns)
         self._forget_answered(self._first_tokens.awaited)
-        for connection, exchange in list(self._reading.values()):
+        for connection, exchange in self._due_for_a_watch(now_ns):
             exchange.watch(self._woke_ns, self._timeout_ns)  # as of the last read, in case this process was held up
             if exchange.ended:
                 self._end(connection, exchange, on_arrival=False)
         for fd in list(self._waiting):
             if now_ns - self._connections[fd].started_ns > min(self._timeout_ns, _CONNECT_TIMEOUT_NS):
                 self._give_up(fd, "the connection did not open in time")
+
+    def _due_for_a_watch(self, now_ns: int) -> list[tuple[Connection, Exchange]]:
+        """Watching a stream costs as much as reading several events, and a timeout need not be exact."""
+        if now_ns - self._watched_ns < min(_RAREST_WATCH_NS, self._timeout_ns // _WATCHES_A_TIMEOUT):
+            return [self._reading[fd] for fd in self._lingering]
+        self._watched_ns = now_ns
+        self._update_replies()
+        self.events_so_far = self._events_of_ended + sum(len(exchange.answer) for _, exchange in self._reading.values())
+        return list(self._reading.values())
+
+    def _update_replies(self) -> None:
+        if self._reader:
+            self._reader.release_all()
 
     def client_load(self, cpu_share: float) -> ClientLoad:
         buckets = sorted(self._bytes_by_delay) or [0]
@@ -312,7 +330,7 @@ class Streams:
         p50, p95, longest = (round((buckets[rank] << _DELAY_BUCKET_BITS) / 1e6, 2) for rank in ranks)
         return ClientLoad(
             kernel_timestamps=self._kernel_timestamps,
-            read_loop="compiled" if self._is_compiled else "python",
+            read_loop="compiled" if self._reader else "python",
             cpu_share=cpu_share,
             read_delay_p50_ms=p50,
             read_delay_p95_ms=p95,
@@ -321,6 +339,7 @@ class Streams:
         )
 
     def close(self) -> None:
+        self._update_replies()
         for connection in self._connections.values():
             connection.close()
         self._poller.close()
@@ -389,6 +408,8 @@ class Streams:
     def _end(self, connection: Connection, exchange: Exchange, on_arrival: bool = True) -> None:
         del self._reading[connection.fd]
         self._first_tokens.forget(connection.fd)
+        self._lingering.discard(connection.fd)
+        self._events_of_ended += len(exchange.answer)
         if exchange.keep_alive and not connection.sending:
             connection.served += 1
             self._idle[connection.replica][connection.fd] = connection
@@ -425,5 +446,6 @@ class Streams:
         if abs(step_ns) >= STEP_NS // 2:
             self._wall_offset_ns += step_ns
             self._clock_steps += 1
+            self._update_replies()
             for _, exchange in self._reading.values():
                 exchange.follow_clock_step(step_ns)

@@ -144,7 +144,7 @@ class WorkerLoop(Loop):
         self._reported = Report(
             ended=self._ended,
             failed=self._failed,
-            events=self._events_so_far,
+            events=self._streams.events_so_far,
             taken=self._queue.taken,
             idle_slots=len(self._idle_since_ns),
             tokens_spent=self._rules.budget.spent,
