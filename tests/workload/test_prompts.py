@@ -118,6 +118,22 @@ def test_without_usage_the_joined_text_is_counted_once_with_no_special_tokens(se
     assert (point.output_tokens_total, point.tokens_from) == (10, "estimate")
 
 
+@pytest.mark.parametrize(("from_file", "is_loaded"), [(False, False), (True, True)])
+def test_the_tokenizer_stays_in_memory_only_to_write_prompts_and_outlives_its_file(
+    serve, bench, tmp_path, monkeypatch, from_file, is_loaded
+):
+    folder = word_tokenizer(tmp_path / "tokenizer")
+    tokenizer = load_tokenizer(folder, 1)
+    monkeypatch.setattr("tokendyno.server.token_counter.load_tokenizer", lambda *_: tokenizer)
+    (tmp_path / "tokenizer" / "tokenizer.json").unlink()
+    (tmp_path / "rows.jsonl").write_text('{"prompt": "of time"}')
+    workload = {"dataset": "rows.jsonl", "profile": None, "output_tokens": 4} if from_file else {}
+    during_load = []
+    server = serve(lambda _: during_load.append(bool(tokenizer._compiled)) or [text(" time and the world"), DONE])
+    point = bench(server, requests=1, warmup=0, tokenizer=folder, **workload).points[0]
+    assert (during_load, point.output_tokens_total, point.tokens_from) == ([is_loaded], 4, "tokenizer")
+
+
 def test_the_servers_count_wins_and_hidden_tokens_are_found(serve, bench, tmp_path):
     server = serve(lambda call: [text(" a b c"), usage(call.prompt_tokens, 16), DONE])
     sweep = bench(server, profile="40x16", requests=1, tokenizer=word_tokenizer(tmp_path / "tokenizer"))

@@ -37,7 +37,6 @@ def bench(
     RunError, with what was measured in its `results`, for a run that failed.
     """
     _refuse_unknown("bench", options, OPTIONS)
-    from tokendyno.output.report import write_run_report
     from tokendyno.runner.run import resume_run, start_run
 
     run = resume_run if resume else start_run
@@ -47,11 +46,17 @@ def bench(
             results = run({"url": url, **options}, folder, listener)
         except RunError as error:
             if report and error.results:
-                write_run_report(error.results, listener)
+                _write_report(error.results, listener)
             raise
         if report:
-            write_run_report(results, listener)
+            _write_report(results, listener)
         return results
+
+
+def _write_report(results: Results, listener: Progress) -> None:
+    from tokendyno.output.report import write_run_report  # only now, when the run has freed its memory
+
+    write_run_report(results, listener)
 
 
 @overload

@@ -58,22 +58,24 @@ def _root(
     """A dynamometer for LLM inference: how fast a server is, where to run it, and how far to trust the figures."""
 
 
-def _drop_flags(commands: typer.Typer) -> None:
-    """Typer builds every command's flags at start-up, and the list of commands shows none of them."""
+def _drop_flags(commands: typer.Typer, but_of: str = "") -> None:
+    """Typer builds every command's flags at start-up, though a command or the list of them needs few or none."""
     for registered in commands.registered_commands:
+        assert registered.callback
+        if registered.callback.__name__ == but_of:
+            continue
 
         def without_flags() -> None: ...
 
-        assert registered.callback
         without_flags.__name__ = registered.callback.__name__
         without_flags.__doc__ = registered.callback.__doc__
         registered.callback = without_flags
 
 
 def main() -> None:
-    if sys.argv[1:] in (["--help"], ["-h"]):
+    if sys.argv[1:] in (["--help"], ["-h"]) or sys.argv[1:2] == ["bench"]:
         for commands in (app, plan, mlperf):
-            _drop_flags(commands)
+            _drop_flags(commands, but_of=sys.argv[1])
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, on cores that the server may need
     load_less()
     interrupt_on_signals()

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from msgspec.structs import replace as changed
+
 from tokendyno.client.generator import LoadJob, PreparedLoad
 from tokendyno.client.request_factory import RequestFactory
 from tokendyno.client.request_writer import Draw
@@ -31,12 +33,12 @@ class OnWorkers:
         plan, spec, counter = job.plan, job.plan.spec, self.factory.token_counter
         writer = self.factory.writer(plan)
         draws = self._draws(job)
-        needs_tokenizer = self._needs_tokenizer(job)
+        needs_tokenizer = self.factory.needs_tokenizer(plan.source)
         is_local = isinstance(counter.tokenizer, Tokenizer)
         asks_server = not is_local and (counter.tokenizer or counter.prompts.counts_each)
         if needs_tokenizer and asks_server:
             # Another host may not reach the server's /tokenize, so the text is written here.
-            draws = (draw._replace(spec=plan.source.render(draw.spec, counter)) for draw in draws)
+            draws = (changed(draw, spec=plan.source.render(draw.spec, counter)) for draw in draws)
             writer = replace(writer, render=_already_written)
         worker_job = WorkerJob(
             make_loop=WorkerOpenLoop.of if spec.is_open_loop else WorkerClosedLoop.of,
@@ -63,14 +65,8 @@ class OnWorkers:
     def _draws(self, job: LoadJob) -> Iterator[Draw]:
         source, draws = job.plan.source, self.factory.draws(job.plan)
         if self.pool.remote and isinstance(source, MediaSource):
-            return (draw._replace(spec=source.with_files_read(draw.spec)) for draw in draws)
+            return (changed(draw, spec=source.with_files_read(draw.spec)) for draw in draws)
         return draws
-
-    def _needs_tokenizer(self, job: LoadJob) -> bool:
-        """Random prompts need only its one-token words, where it has enough of them."""
-        workload = self.factory.settings.workload
-        has_users_text = workload.dataset or (workload.trace and isinstance(job.plan.source, SessionSource))
-        return bool(has_users_text or self.factory.token_counter.prompts.counts_each)
 
     def _ca_text(self, job: LoadJob) -> str | None:
         """A worker on another host does not have the file."""

@@ -15,7 +15,7 @@ from tokendyno.core.samples import Request
 from tokendyno.server.token_counter import TokenCounter
 from tokendyno.wire.endpoints.base import Endpoint
 from tokendyno.workload.arrivals import ramp_arrivals, steady_arrivals
-from tokendyno.workload.source import SeedKey, TurnSource
+from tokendyno.workload.source import SeedKey, SessionSource, Source, TurnSource
 from tokendyno.workload.trace import Trace, TraceSpec
 
 WARMUP_TOKENS = 16
@@ -70,6 +70,12 @@ class RequestFactory:
             warming_up=plan.warming_up,
             priming=bool(plan.priming),
         )
+
+    def needs_tokenizer(self, source: Source) -> bool:
+        """To write requests. Random prompts need only its one-token words, where it has enough of them."""
+        workload = self.settings.workload
+        has_users_text = workload.dataset or (workload.trace and isinstance(source, SessionSource))
+        return bool(has_users_text or self.token_counter.prompts.counts_each)
 
     def _seed_key(self, plan: SendPlan) -> SeedKey:
         sample_size = plan.spec.requests if plan.spec.samples_trace else None

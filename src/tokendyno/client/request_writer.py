@@ -4,7 +4,8 @@ import random
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from tokendyno.client.replay import first_request, from_midway, whole, without_pauses
 from tokendyno.client.request_builder import Place, RequestBuilder
@@ -14,8 +15,8 @@ from tokendyno.workload.images import RandomImages
 from tokendyno.workload.source import Conversation, PromptWriter, RequestSpec, SeedKey
 
 
-class Draw(NamedTuple):
-    """What the seed decided for one request, conversation or session."""
+class Draw(Struct, frozen=True, gc=False):
+    """What the seed decided for one request, conversation or session. A named tuple is slower to pickle."""
 
     number: int  # within its point
     spec: RequestSpec

@@ -37,7 +37,8 @@ _SCHEMA = pa.schema(
 )
 _ROWS_PER_GROUP = 1 << 14
 _ROWS_PER_GROUP_WITH_TEXT = 1 << 11
-_EVENTS_PER_GROUP = 1 << 20
+_FEWEST_EVENTS_PER_GROUP, _MOST_EVENTS_PER_GROUP, _GROUPS_WANTED = 1 << 17, 1 << 20, 32
+_PAGE_BYTES = 1 << 17  # a page is copied several times, and this much stays in a core's cache
 _MOST_HELD = 50_000  # requests of a point whose latencies stay in memory
 
 
@@ -50,13 +51,24 @@ def write_requests(file: BinaryIO, workload: str, point: Point, samples: AnySamp
     plain = [name for name in _SCHEMA.names if name != "token_ms"]
     compression = dict.fromkeys(plain, "snappy") | {"token_ms.list.element": "none"}
     with pq.ParquetWriter(
-        file, _SCHEMA, use_dictionary=False, compression=compression, write_statistics=plain
+        file,
+        _SCHEMA,
+        use_dictionary=False,
+        compression=compression,
+        write_statistics=plain,
+        data_page_size=_PAGE_BYTES,
     ) as writer:
-        for group in samples.blocks_of_events(_EVENTS_PER_GROUP, rows):
+        for group in samples.blocks_of_events(_events_per_group(samples), rows):
             columns = _columns_of(group, urls)
             for name, value in of_point.items():
                 columns[name] = arrow_columns.same_array(value, len(group), _SCHEMA.field(name).type)
             writer.write_table(pa.Table.from_arrays([columns[name] for name in _SCHEMA.names], schema=_SCHEMA))
+
+
+def _events_per_group(samples: Samples) -> int:
+    """Writing a group takes 25 bytes for each of its events, and every group takes some CPU and memory of its own."""
+    events = (samples.total("events") or 0) // _GROUPS_WANTED
+    return min(max(events, _FEWEST_EVENTS_PER_GROUP), _MOST_EVENTS_PER_GROUP)
 
 
 def _columns_of(group: Samples, urls: Sequence[str]) -> dict[str, Any]:

@@ -28,18 +28,18 @@ def prepare_chart_library() -> None:
     threading.Thread(target=prepare, daemon=True).start()
 
 
-def chart_library() -> str:
+def chart_library() -> bytes:
     with _bundling:
         return _bundle()
 
 
 @cache
-def _bundle() -> str:
+def _bundle() -> bytes:
     """Bundling takes two seconds and 150 MB, so it runs in a process of its own, and is kept in the user's cache."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111  # never raises
     file = folder / "tokendyno" / f"vega-lite-{version('vl-convert-python')}.js"
-    with suppress(OSError, ValueError):
-        return file.read_text(encoding="utf-8")
+    with suppress(OSError):
+        return file.read_bytes()
     bundling = subprocess.run([sys.executable, "-P", "-c", _BUNDLE], capture_output=True, check=False)
     if bundling.returncode:
         cause = bundling.stderr.decode(errors="replace").strip().rpartition("\n")[2]
@@ -47,4 +47,4 @@ def _bundle() -> str:
     with suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(file, lambda stream: stream.write(bundling.stdout))
-    return bundling.stdout.decode()
+    return bundling.stdout

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from tokendyno.core.errors import InputError, TokendynoError
+from tokendyno.core.memory import release_freed
 from tokendyno.core.prices import GpuPrices
 from tokendyno.core.progress import Progress
 from tokendyno.core.results import Results
@@ -29,7 +30,7 @@ def write_article(report_input: ReportInput, out: Path, figure_kind: str) -> lis
         raise InputError("The results hold no finished point, so there is nothing to report.")
     article = compose(report_input, RequestFinder().latencies_of)
     if kind.startswith("htm"):
-        files = {out: to_html(article, chart_library).encode(errors="replace")}
+        files = {out: to_html(article, chart_library)}
     else:
         ending = figure_kind if kind == "md" else kind
         figures = {out.with_name(f"{out.stem}-{f.name}.{ending}"): f for f in draw_figures(article, ending)}
@@ -50,6 +51,7 @@ def write_article(report_input: ReportInput, out: Path, figure_kind: str) -> lis
 def write_run_report(results: Results, progress: Progress, gpu_hour_usd: float | None = None) -> None:
     """The run is saved by now, and a report that cannot be written does not make it a failure."""
     if results.folder and _has_something_to_report(results):
+        release_freed()  # what writing the last point took
         try:
             report_input = ReportInput(results, pricing=Pricing(GpuPrices(gpu_hour_usd, {})))
             (path,) = write_article(report_input, Path(results.folder, REPORT_FILE), "svg")

@@ -40,6 +40,7 @@ from tokendyno.workload.dataset.prompts import Dataset
 from tokendyno.workload.dataset.recorded import RecordedConversations
 from tokendyno.workload.rerank import RerankDataset
 from tokendyno.workload.source import SessionSource, Source
+from tokendyno.workload.tokenizer import Tokenizer
 from tokendyno.workload.trace import Trace
 
 
@@ -121,7 +122,15 @@ def prepared_context(
             check_images(context, sources, _context_of(server), resumes, progress)
         notes += engines.notes
         notes += [_note_on_timeouts(channel) for channel in channels + worker_channels if channel.unanswered]
+        _unload_idle_tokenizer(factory, sources)
         yield context
+
+
+def _unload_idle_tokenizer(factory: RequestFactory, sources: Sequence[Source]) -> None:
+    """If an answer has to be counted after all, that is done when its point is over."""
+    tokenizer = factory.token_counter.tokenizer
+    if isinstance(tokenizer, Tokenizer) and not any(map(factory.needs_tokenizer, sources)):
+        tokenizer.unload()
 
 
 def _pool(settings: Settings, routes: Sequence[Route]) -> WorkerPool:

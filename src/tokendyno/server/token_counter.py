@@ -7,7 +7,6 @@ from pathlib import Path
 
 from tokendyno.config.settings import Settings
 from tokendyno.core.errors import InputError, RunError
-from tokendyno.core.memory import release_freed
 from tokendyno.server.discovery import ServerInfo
 from tokendyno.server.http import ServerHttp
 from tokendyno.server.tokenizer import ServerTokenizer
@@ -83,7 +82,6 @@ def choose_token_counter(
     if (settings.tokenizer or "").lower() == "none":
         return TokenCounter(None, Prompts(None))
     local = load_tokenizer(settings.tokenizer, _ASKED_TIMEOUT_S) if settings.tokenizer else _guess_tokenizer(server)
-    release_freed()  # loading takes twice what the tokenizer keeps
     remote = next(filter(None, (ServerTokenizer.find(channel, server.model) for channel in channels)), None)
     if settings.workload.audio:  # only transcriptions are counted
         return TokenCounter(local or remote, Prompts(None))

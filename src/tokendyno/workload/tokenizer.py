@@ -10,6 +10,8 @@ from typing import Any
 
 from tokendyno.core.documents import text_of
 from tokendyno.core.errors import InputError
+from tokendyno.core.memory import release_freed
+from tokendyno.core.spool import Spool
 from tokendyno.workload.hub import fetch_from_hub
 
 _FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
@@ -31,31 +33,57 @@ class Tokenizer:
     def __init__(self, name: str, folder: Path, file: str = _FILES[0]) -> None:
         self.name = name
         self._folder = folder
-        self._file = folder / file
         try:
-            self._compiled = _compile(self._file.read_bytes())
+            self._keep((folder / file).read_bytes())
+            self._load()
         except (OSError, ValueError) as error:
-            raise InputError(f"--tokenizer: cannot read {self._file}: {error}. {_FIX}") from None
+            raise InputError(f"--tokenizer: cannot read {folder / file}: {error}. {_FIX}") from None
 
-    def __getstate__(self) -> tuple[str, Path, bytes]:
+    def __getstate__(self) -> tuple[str, Path, bytearray]:
         """A worker on another host does not have the file."""
-        try:
-            return self.name, self._file, self._file.read_bytes()
-        except OSError as error:
-            raise InputError(f"Cannot read {self._file}: {error.strerror}. Put it back, and use --resume.") from None
+        return self.name, self._folder, self._json()
 
-    def __setstate__(self, state: tuple[str, Path, bytes]) -> None:
-        self.name, self._file, data = state
-        self._folder = self._file.parent
-        self._compiled = _compile(data)
+    def __setstate__(self, state: tuple[str, Path, bytearray]) -> None:
+        self.name, self._folder, data = state
+        self._keep(data)
+        self._load()
+
+    def _keep(self, data: bytes | bytearray) -> None:
+        """A copy on disk, since the file may change during the run."""
+        self._copy = Spool(None)
+        self._copy.append(memoryview(data))
+        self._compiled: Any = None
+
+    def _json(self) -> bytearray:
+        return self._copy.read(0, len(self._copy))
+
+    def _load(self) -> Any:
+        if not self._compiled:
+            import tokenizers
+
+            parsed = tokenizers.Tokenizer.from_str(text_of(bytes(self._json())))
+            parsed.padding = parsed.truncation = None
+            release_freed()  # each step leaves behind about as much as it keeps
+            self._compiled = parsed.compile()
+            del parsed
+            release_freed()
+        return self._compiled
+
+    def unload(self) -> None:
+        """Frees its memory. The next count loads it again, which takes too long for a timed loop."""
+        self._compiled = None
+        release_freed()
 
     def count(self, text: str, special_tokens: bool = False) -> int:
-        return len(self._compiled.encode(text, add_special_tokens=special_tokens))
+        if not (text or special_tokens):
+            return 0
+        return len(self._load().encode(text, add_special_tokens=special_tokens))
 
     def words(self) -> list[str]:
         """The lower-case words in the vocabulary that are one token after a space."""
-        ids = range(min(_WORD_IDS, self._compiled.get_vocab_size()))
-        pieces = dict.fromkeys(self._compiled.decode([token]).strip() for token in ids)
+        compiled = self._load()
+        ids = range(min(_WORD_IDS, compiled.get_vocab_size()))
+        pieces = dict.fromkeys(compiled.decode([token]).strip() for token in ids)
         after_one = self.count("the") + 1
         return [word for word in pieces if re.fullmatch("[a-z]{3,}", word) and self.count(f"the {word}") == after_one]
 
@@ -87,14 +115,6 @@ class Tokenizer:
                 strftime_now=datetime.now().strftime,
             )
         return None
-
-
-def _compile(data: bytes) -> Any:
-    import tokenizers
-
-    loaded = tokenizers.Tokenizer.from_str(text_of(data))
-    loaded.padding = loaded.truncation = None
-    return loaded.compile()
 
 
 def is_hub_name(name: str) -> bool:

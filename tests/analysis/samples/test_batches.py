@@ -140,7 +140,7 @@ def test_misses_add_up_over_calls_from_what_a_worker_sends():
 @pytest.mark.parametrize("most_held", [10, 1000])
 def test_latencies_are_read_back_as_pandas_reads_them(tmp_path, monkeypatch, most_held):
     monkeypatch.setattr("tokendyno.formats.requests_file._MOST_HELD", most_held)
-    monkeypatch.setattr("tokendyno.formats.requests_file._EVENTS_PER_GROUP", 500)
+    monkeypatch.setattr("tokendyno.formats.requests_file._MOST_EVENTS_PER_GROUP", 500)
     ended, load, _ = random_point("open", 0)
     point, path = summarise(ended, load), tmp_path / "requests.parquet"
     with path.open("wb") as file:

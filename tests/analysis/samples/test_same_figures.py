@@ -87,7 +87,7 @@ def test_figures_and_rows_are_those_of_the_list(case, tmp_path, monkeypatch):
     monkeypatch.setattr("tokendyno.analysis.samples.store._ROWS_AT_ONCE", 50)
     monkeypatch.setattr("tokendyno.analysis.samples.columns._VALUES_AT_ONCE", 70)
     monkeypatch.setattr("tokendyno.analysis.samples.columns._ROWS_AT_ONCE", 90)
-    monkeypatch.setattr("tokendyno.formats.requests_file._EVENTS_PER_GROUP", 1500)
+    monkeypatch.setattr("tokendyno.formats.requests_file._MOST_EVENTS_PER_GROUP", 1500)
     point, samples = measured(case["kind"], case["seed"], case["count"], tmp_path)
     as_json = json.loads(msgspec.json.encode(point))
     found = leaves({name: as_json[name] for name in case["point"]})  # a point may gain figures

@@ -26,14 +26,14 @@ _TEMPLATES = ("report.html", "parts.html", "controls.html")
 # These touch no element, so a test can run them on any data.
 PURE_SCRIPTS = ("verdicts.js", "words.js", "selection.js", "answer.js", "frontier.js", "plots.js")
 _SCRIPTS = (*PURE_SCRIPTS, "form.js", "tables.js", "sections.js", "ranking.js", "tooltip.js", "charts.js", "main.js")
-_LIBRARY_CREDIT = "/* Vega, Vega-Lite, Vega-Embed: BSD-3-Clause, University of Washington. D3: ISC, Mike Bostock. */"
+_LIBRARY_CREDIT = b"/* Vega, Vega-Lite, Vega-Embed: BSD-3-Clause, University of Washington. D3: ISC, Mike Bostock. */\n"
 
 
 def page_file(name: str) -> str:
     return (_PAGE / name).read_text(encoding="utf-8")
 
 
-def to_html(article: Article, chart_library: Callable[[], str]) -> str:
+def to_html(article: Article, chart_library: Callable[[], bytes]) -> bytes:
     loader = DictLoader({name: page_file(name) for name in _TEMPLATES})
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -43,17 +43,16 @@ def to_html(article: Article, chart_library: Callable[[], str]) -> str:
     environment.globals["zip"] = zip
     filters = controls.filters_of(article)
     data = None
-    scripts = [page_file("tables.js") + "\nenableTables();"]
+    scripts = [page_file("tables.js").encode() + b"\nenableTables();"]
     if article.series:
         data = _embeddable(page_data(article, filters))
         # Last, since it may still be bundling.
-        library = f"{_LIBRARY_CREDIT}\n{chart_library()}".replace("</script", "<\\/script")
-        scripts = [library, "\n".join(map(page_file, _SCRIPTS))]
-    return environment.get_template("report.html").render(
+        library = _LIBRARY_CREDIT + chart_library().replace(b"</script", b"<\\/script")
+        scripts = [library, "\n".join(map(page_file, _SCRIPTS)).encode()]
+    page = environment.get_template("report.html").render(
         article=article,
         version=__version__,
         style=page_file("report.css") + page_file("explorer.css"),
-        scripts=scripts,
         script_hashes=" ".join(map(_hash_source, scripts)),
         data=data,
         stamp=article.stamp(each.id for each in article.series),
@@ -68,6 +67,14 @@ def to_html(article: Article, chart_library: Callable[[], str]) -> str:
         newest_only=NEWEST_ONLY,
         crowded=len(article.series) > MOST_LINES,
     )
+    return _with_scripts(page.encode(errors="replace"), scripts)
+
+
+def _with_scripts(page: bytes, scripts: list[bytes]) -> bytes:
+    """They go in as bytes, since a template would copy the library's megabyte many times."""
+    body, end_tag, rest = page.rpartition(b"</body>")
+    elements = [part for script in scripts for part in (b'<script type="module">', script, b"</script>\n")]
+    return b"".join([body, *elements, end_tag, rest])
 
 
 def _embeddable(data: dict[str, Any]) -> str:
@@ -78,5 +85,5 @@ def _embeddable(data: dict[str, Any]) -> str:
     return text
 
 
-def _hash_source(script: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
+def _hash_source(script: bytes) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'"
