@@ -56,7 +56,7 @@ class GapTotals:
     def add(self, batch: GapSummary) -> None:
         if not batch.count:
             return
-        buckets, counts = np.frombuffer(batch.buckets, "<i4").reshape(2, -1)
+        buckets, counts = np.frombuffer(batch.buckets, "<i4").astype(np.int64).reshape(2, -1)
         self._make_room(int(buckets[0]), int(buckets[-1]))
         self._counts[buckets - self._first_bucket] += counts
         # Chan's formulas for the mean and the variance of two sets together.

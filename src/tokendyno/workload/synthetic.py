@@ -4,9 +4,9 @@ import itertools
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from tokendyno.core.messages import BatchPart, Message, TextPart, user_message
 from tokendyno.core.quantities import Profile
@@ -20,7 +20,7 @@ _STRATIFIED_REQUESTS = 20  # shares hold within each so many requests, so that a
 ONE_TURN = Length("fixed", 1)
 
 
-class SyntheticSpec(NamedTuple):
+class SyntheticSpec(Struct, frozen=True, gc=False):
     """The lengths and the seeds of one random conversation."""
 
     key: list[int]  # seeds its text

@@ -164,7 +164,7 @@ class Samples:
         """Blocks that have about so many token times at most."""
         for block in self.blocks(rows):
             counts = self.stored.columns.read("events", block._first, block._stop)
-            cuts = block._first + 1 + np.flatnonzero(np.diff((counts.cumsum() - counts) // events))
+            cuts = block._first + _cuts_after(events, counts)
             for first, stop in zip([block._first, *cuts.tolist()], [*cuts.tolist(), block._stop], strict=True):
                 if smaller := self._between(first, stop):
                     yield smaller
@@ -175,9 +175,19 @@ class Samples:
 
     def token_times(self) -> tuple[Floats, Integers]:
         """Those of all its samples, one after another, and where each sample's times end. For a block."""
-        counts = self["events"].astype(np.int64)
+        return self._read_times(self["times_at"].astype(np.int64), self["events"].astype(np.int64))
+
+    def token_times_as_stored(self) -> Iterator[tuple[Floats, Integers]]:
+        """As `token_times`, a block at a time, for a caller that needs no order. It takes far fewer reads."""
+        for block in self.blocks(_VALUES_AT_ONCE):
+            offsets = block["times_at"].astype(np.int64)
+            order = np.argsort(offsets)
+            counts = block["events"].astype(np.int64)[order]
+            cuts = _cuts_after(_VALUES_AT_ONCE, counts)
+            yield from map(self._read_times, np.split(offsets[order], cuts), np.split(counts, cuts))
+
+    def _read_times(self, offsets: Integers, counts: Integers) -> tuple[Floats, Integers]:
         ends = counts.cumsum()
-        offsets = self["times_at"].astype(np.int64)
         times = np.empty(int(counts.sum()), "<f8")
         target = times.view(np.uint8).data
         # Samples that lie side by side in a batch are read at once.
@@ -203,3 +213,8 @@ class Samples:
         """These columns, a sample at a time."""
         for block in self.blocks():
             yield from zip(*(block[name].tolist() for name in names), strict=True)
+
+
+def _cuts_after(events: int, counts: "Floats | Integers") -> Integers:
+    """Where to cut a row of samples with these counts, so that each part has about so many events at most."""
+    return 1 + np.flatnonzero(np.diff((counts.cumsum() - counts) // events))

@@ -77,7 +77,7 @@ class AsNeeded(Dispatcher):
         super().__init__(draws, workers, of_sessions)
         self._to_top_up: dict[Peer, int] = {}  # with the number of draws that each should hold
         self._recalled_for: dict[Peer, Peer] = {}  # by the worker that was asked
-        self._any_ran_out = False
+        self._should_share_out = False  # only after news, since it looks at every worker
 
     def start(self) -> None:
         """In waves of one draw for each stream, so that the point begins with its first draws."""
@@ -90,7 +90,7 @@ class AsNeeded(Dispatcher):
             if workers[0].waiting >= workers[0].slots + self._wanted(workers[0], 0) or time.monotonic() > until_s:
                 break
         self._send_assigned()
-        self._any_ran_out = not self.next_draw
+        self._should_share_out = not self.next_draw
 
     def note(self, worker: Peer, report: Report) -> None:
         waiting = worker.assigned - report.taken
@@ -102,14 +102,15 @@ class AsNeeded(Dispatcher):
             if report.returned:
                 receiver.assigned += len(report.returned)
                 self._send(receiver, report.returned, recalled=True)
-        self._any_ran_out |= waiting <= report.idle_slots
+        self._should_share_out |= waiting <= report.idle_slots or report.returned is not None
 
     def dispatch(self, elapsed_s: float) -> bool:
         if self.next_draw:
             self._top_up()
             if self.next_draw:
                 return bool(self._to_top_up)
-        if self._any_ran_out and not self._said_no_more:
+        if self._should_share_out and not self._said_no_more:
+            self._should_share_out = False
             self._share_out_the_rest()
         return False
 
