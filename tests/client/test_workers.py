@@ -196,7 +196,9 @@ def test_a_lost_worker_marks_the_point_incomplete_and_a_resume_runs_it_again(ser
     workers[0].kill()
     assert "a worker or its host was lost" in client.communicate()[1]
     assert client.returncode == 1
-    assert "incomplete" in codes(tokendyno.load("run").sweeps[0])
+    (sweep,) = tokendyno.load("run").sweeps
+    assert "incomplete" in codes(sweep)
+    assert sum(worker.requests for worker in sweep.points[0].client.workers) == sweep.points[0].completed
     assert run("bench", "--resume", "run", "--no-report").returncode == 0
     assert [point.completed for point in tokendyno.load("run").sweeps[0].points] == [60]
 

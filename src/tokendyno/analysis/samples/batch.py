@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from tokendyno.analysis.gaps import GapSummary
+from tokendyno.analysis.samples.rows import COLUMNS
 from tokendyno.core.samples import Sample
 
 _SIZES = struct.Struct("<5Q")
@@ -63,6 +64,10 @@ def pack(head: Head, rows: bytes, times: bytes, text: bytes, private: bytes) -> 
     for part in parts:
         checksum = zlib.crc32(part, checksum)
     return b"".join([_SIZES.pack(*map(len, parts), checksum), *parts, private])
+
+
+def samples_in(batch: bytes) -> int:
+    return Sizes.at_start_of(batch).rows // (8 * len(COLUMNS))
 
 
 def is_intact(stored: bytes | bytearray) -> bool:

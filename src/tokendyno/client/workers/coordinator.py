@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace as changed
 
 from tokendyno.analysis.objectives import Ended
+from tokendyno.analysis.samples.batch import samples_in
 from tokendyno.analysis.samples.store import SampleStore
 from tokendyno.client.request_writer import Draw
 from tokendyno.client.workers.dispatcher import Dispatcher
@@ -240,6 +241,7 @@ class Coordinator:
         if self._point.store:
             for batch in report.batches:
                 self._point.store.add(batch)
+        worker.delivered += len(report.samples) + sum(map(samples_in, report.batches))
         self._samples += report.samples
         self._send_lags_ms.frombytes(report.send_lags_ms)
         self._to_judge += report.to_judge
@@ -280,7 +282,7 @@ class Coordinator:
         workers = tuple(
             Worker(
                 host=worker.process.host,
-                requests=worker.report.ended,
+                requests=worker.delivered,
                 cpu_share=worker.client.cpu_share if worker.client else None,
                 clock_offset_ms=worker.process.offset.wall_ns / 1e6,
                 clock_error_ms=worker.process.offset.round_trip_ns / 2e6,
