@@ -27,6 +27,12 @@ def call(*command, **variables):
     return done.stdout
 
 
+def copy_the_source():
+    shutil.copytree(CHECKOUT / "src", "copy/src", ignore=shutil.ignore_patterns("*.so", "__pycache__"))
+    for name in ("pyproject.toml", "hatch_build.py", "README.md"):
+        shutil.copy(CHECKOUT / name, "copy")
+
+
 def read_loops(run):
     points = json.loads(Path(run, "run.json").read_text())["sweeps"][0]["points"]
     return {point["summary"]["client"]["read_loop"] for point in points}
@@ -55,10 +61,19 @@ def test_without_a_working_compiler_the_wheel_is_pure_python(compiler):
 
 
 @pytest.mark.skipif(not CAN_COMPILE, reason="needs Linux and a C compiler")
+def test_an_install_from_a_git_url_has_the_compiled_loop():
+    copy_the_source()
+    git = ["git", "-C", "copy", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for step in (["init"], ["add", "."], ["commit", "--message=The source"]):
+        call(*git, *step)
+    call(UV, "venv", "--python", sys.executable, "fresh")
+    call(UV, "pip", "install", "--python", "fresh/bin/python", "--no-deps", f"git+{Path('copy').absolute().as_uri()}")
+    call("fresh/bin/python", "-c", "import tokendyno.wire._compiled_loop")
+
+
+@pytest.mark.skipif(not CAN_COMPILE, reason="needs Linux and a C compiler")
 def test_an_editable_install_compiles_beside_the_source_and_leaves_no_stale_loop():
-    shutil.copytree(CHECKOUT / "src", "copy/src", ignore=shutil.ignore_patterns("*.so", "__pycache__"))
-    for name in ("pyproject.toml", "hatch_build.py", "README.md"):
-        shutil.copy(CHECKOUT / name, "copy")
+    copy_the_source()
     call(UV, "venv", "--python", sys.executable, "fresh")
     install = [UV, "pip", "install", "--python", "fresh/bin/python", "--no-deps", "--reinstall", "-e", "copy"]
     call(*install)
