@@ -58,11 +58,11 @@ def _root(
     """A dynamometer for LLM inference: how fast a server is, where to run it, and how far to trust the figures."""
 
 
-def _drop_flags(commands: typer.Typer, but_of: str = "") -> None:
+def _drop_flags(commands: typer.Typer, keep: str = "") -> None:
     """Typer builds every command's flags at start-up, though a command or the list of them needs few or none."""
     for registered in commands.registered_commands:
         assert registered.callback
-        if registered.callback.__name__ == but_of:
+        if registered.callback.__name__ == keep:
             continue
 
         def without_flags() -> None: ...
@@ -75,7 +75,7 @@ def _drop_flags(commands: typer.Typer, but_of: str = "") -> None:
 def main() -> None:
     if sys.argv[1:] in (["--help"], ["-h"]) or sys.argv[1:2] == ["bench"]:
         for commands in (app, plan, mlperf):
-            _drop_flags(commands, but_of=sys.argv[1])
+            _drop_flags(commands, keep=sys.argv[1])
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, on cores that the server may need
     load_less()
     interrupt_on_signals()

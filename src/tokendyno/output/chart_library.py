@@ -38,8 +38,8 @@ def _bundle() -> bytes:
     """Bundling takes two seconds and 150 MB, so it runs in a process of its own, and is kept in the user's cache."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111  # never raises
     file = folder / "tokendyno" / f"vega-lite-{version('vl-convert-python')}.js"
-    with suppress(OSError):
-        return file.read_bytes()
+    with suppress(OSError, ValueError):
+        return file.read_text(encoding="utf-8").encode()  # a damaged file is bundled again
     bundling = subprocess.run([sys.executable, "-P", "-c", _BUNDLE], capture_output=True, check=False)
     if bundling.returncode:
         cause = bundling.stderr.decode(errors="replace").strip().rpartition("\n")[2]
