@@ -16,6 +16,7 @@ import numpy as np
 
 from support.mock_server import DONE, STREAM_HEAD, chunk, delta, event, usage
 from tokendyno.core.samples import Request
+from tokendyno.wire.agenda import Agenda
 from tokendyno.wire.clock import TIMESPEC, stamps_to_ns
 from tokendyno.wire.endpoints import ENDPOINT_TYPES
 from tokendyno.wire.exchange import Exchange
@@ -123,7 +124,7 @@ def linked(loop, api="chat"):
         route = find_route(parse_url(f"http://127.0.0.1:{listener.getsockname()[1]}"), None, None, None, {})
         listener.accept()[0].close()  # finding the route has tried the address
         endpoint = ENDPOINT_TYPES[api]("m", streamed=True)
-        with closing(Streams([Replica(route, endpoint)], 60, lambda _: None)) as streams:
+        with closing(Streams([Replica(route, endpoint)], Agenda(), 60, lambda _: None)) as streams:
             assert streams.client_load(0).read_loop == loop
             streams.open_ahead(1, time.monotonic_ns() + 10**10)
             exchange = Exchange(Request(b"0\r\n\r\n", 10, 100), endpoint, due_ns=0)
@@ -145,7 +146,7 @@ def sample_from(loop, api, reads):
             sent_ns.append(time.time_ns())
             link.send(data)
             if number % 3 == 2:  # with a chore waiting, Python polls and the compiled loop only reads
-                link.streams.later(lambda: None)
+                link.streams._agenda.later(lambda: None)
             link.streams.run_until(0)
             if number % 7 == 6:  # as a watch does, between any two reads
                 link.streams._update_replies()

@@ -1,5 +1,6 @@
 """The compiled read loop gives what the Python one gives."""
 
+import gc
 import random
 import shutil
 import signal
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -153,7 +155,7 @@ def test_a_timer_does_not_wait_for_the_end_of_the_reading(loop, monkeypatch):
     with linked(loop) as link:
         learn_template(link)
         due_ns = time.monotonic_ns() + 30 * MS
-        link.streams.at(due_ns, lambda: fired_ns.append(time.monotonic_ns()) or link.server.close())
+        link.streams._agenda.at(due_ns, lambda: fired_ns.append(time.monotonic_ns()) or link.server.close())
         link.streams.run_until(due_ns + 3000 * MS)
     assert 0 <= fired_ns[0] - due_ns < 1000 * MS
     assert link.exchange.error == "stream cut"
@@ -189,6 +191,17 @@ def test_a_watch_sees_every_event_that_was_read(loop):
         link.streams.run_until(0)
         link.streams.end_stalled()
     assert link.exchange.message == "silent for 0.05 s after 281 events with text"
+
+
+@on_both
+@pytest.mark.parametrize(("events", "error"), [(1224, None), (1225, "over the size limit")])
+def test_the_limit_on_events_holds_for_a_stream_that_ends_between_two_watches(loop, events, error):
+    with linked(loop) as link:  # which asks for 100 tokens
+        learn_template(link)
+        link.server.sendall(WORD * (events - 1) + chunk(DONE) + chunk(b""))
+        while not link.exchange.ended:
+            link.streams.run_until(0)
+    assert link.exchange.error == error
 
 
 @on_both
@@ -248,6 +261,19 @@ def test_the_compiled_loop_keeps_no_reference():
         shared = [link.exchange, link.exchange._template, link.exchange.answer, link.exchange.stamps]
         before = counts()
         assert counts() - before < 100
+
+
+@on_both
+def test_a_reply_that_refers_back_to_its_loop_does_not_keep_that_in_memory(loop):
+    with linked(loop) as link:
+        learn_template(link)
+        link.send(WORD)
+        link.streams.run_until(0)
+        link.exchange.tool_calls.append(link.streams)  # as LoadGen's replies do
+        streams = weakref.ref(link.streams)
+    del link
+    gc.collect()
+    assert streams() is None
 
 
 @pytest.mark.parametrize(("setting", "loop"), [("1", "compiled"), ("0", "python")])

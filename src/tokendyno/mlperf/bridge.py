@@ -70,7 +70,7 @@ class IssuedLoop(Loop):
             self._send_lags_ms.append((time.monotonic_ns() - issued_ns) / 1e6)
             self._admit(request, issued_ns)
             if self._issued and self._free_slots:
-                self._streams.later(self._send_next)
+                self._agenda.later(self._send_next)
 
     def _exchange(self, request: Request, due_ns: int, replica: int) -> Exchange:
         exchange = _LoadgenExchange(request, self._endpoints[replica], due_ns, replica)

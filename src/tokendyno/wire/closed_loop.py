@@ -32,7 +32,7 @@ class ClosedLoop(Loop):
             self._send_until_ns = now_ns + int(self._duration_s * 1e9)
         resting, self._resting = self._resting, 0
         for _ in range(resting):
-            self._streams.later(partial(self._refill, now_ns))
+            self._agenda.later(partial(self._refill, now_ns))
 
     def _on_slot_free(self, exchange: Exchange) -> None:
         if exchange.error and self._duration_s:

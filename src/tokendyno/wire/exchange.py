@@ -47,9 +47,13 @@ class Exchange(Reply):
     def wait_ms(self) -> float:
         return max(0, self.sent_ns - self.due_ns) / 1e6
 
+    @property
+    def _events(self) -> int:
+        return len(self.answer) + len(self.blank_stamps) // 16
+
     def watch(self, now_ns: int, timeout_ns: int) -> None:
         """Ends a stalled or endless stream. Called now and then, so that reads pay nothing for it."""
-        received, events = self.received, len(self.answer) + len(self.blank_stamps) // 16
+        received, events = self.received, self._events
         if received != self._seen[0]:
             self._last_byte_ns = now_ns
         if events != self._seen[1]:
@@ -66,7 +70,15 @@ class Exchange(Reply):
             self.fail(Fault.TIMEOUT, f"silent for {timeout_ns / 1e9:g} s after {len(self.answer)} events with text")
         elif tokenless_ns > KEEP_ALIVE_ONLY_TIMEOUTS * timeout_ns:
             self.fail(Fault.TIMEOUT, f"only keep-alives for {KEEP_ALIVE_ONLY_TIMEOUTS * timeout_ns / 1e9:g} s")
-        elif events > (limit := 2 * self.request.max_tokens + 1024):
+        else:
+            self._fail_if_endless()
+
+    def conclude(self) -> None:
+        self._fail_if_endless()  # or the verdict would depend on when the last watch was
+        super().conclude()
+
+    def _fail_if_endless(self) -> None:
+        if self._events > (limit := 2 * self.request.max_tokens + 1024):
             self.fail(Fault.ENDLESS, f"cut off after {limit:,} events, with {self.request.max_tokens} tokens asked")
 
     def follow_clock_step(self, step_ns: int) -> None:

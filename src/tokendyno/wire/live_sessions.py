@@ -6,8 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from tokendyno.core.samples import Request, Session
+from tokendyno.wire.agenda import Agenda
 from tokendyno.wire.exchange import Exchange
-from tokendyno.wire.streams import Streams
 
 _LOOK_AGAIN_NS = 2_000_000  # for a body that was not ready when it was due
 _LEAST_PAUSE_AFTER_FAILURE_NS = 50_000_000  # or instant refusals would become a flood
@@ -33,10 +33,10 @@ class LiveSessions:
     """A step is built once all that it waits for have been sent, on a thread of its own, so that reads go on."""
 
     def __init__(
-        self, streams: Streams, send: Callable[[Request, int, int], None], may_send_at: Callable[[int], bool]
+        self, agenda: Agenda, send: Callable[[Request, int, int], None], may_send_at: Callable[[int], bool]
     ) -> None:
         """`send` takes a request, the time at which it was due, and its replica."""
-        self._streams, self._send, self._may_send_at = streams, send, may_send_at
+        self._agenda, self._send, self._may_send_at = agenda, send, may_send_at
         self._live: dict[int | None, _Progress] = {}  # by the number in their requests' tags
         self._builder = ThreadPoolExecutor(1, "session-builder")
         self._overdue: list[tuple[_Progress, int, int]] = []
@@ -79,14 +79,14 @@ class LiveSessions:
 
     def _schedule(self, progress: _Progress, step: int, due_ns: int) -> None:
         if self._may_send_at(due_ns):
-            self._streams.at(due_ns, partial(self._send_step, progress, step, due_ns))
+            self._agenda.at(due_ns, partial(self._send_step, progress, step, due_ns))
 
     def _send_step(self, progress: _Progress, step: int, due_ns: int) -> None:
         if not self._may_send_at(due_ns):
             return
         if not progress.bodies[step].done():
             if not self._overdue:
-                self._streams.at(time.monotonic_ns() + _LOOK_AGAIN_NS, self._send_overdue)
+                self._agenda.at(time.monotonic_ns() + _LOOK_AGAIN_NS, self._send_overdue)
             self._overdue.append((progress, step, due_ns))
             return
         self._send(progress.bodies.pop(step).result(), due_ns, progress.replica)

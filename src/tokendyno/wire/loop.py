@@ -15,6 +15,7 @@ from typing import NamedTuple
 from tokendyno.core.results import ClientLoad
 from tokendyno.core.samples import Fault, Request, Sample
 from tokendyno.core.secrets import scrub
+from tokendyno.wire.agenda import Agenda
 from tokendyno.wire.budget import Budget
 from tokendyno.wire.exchange import Exchange
 from tokendyno.wire.live_sessions import LiveSessions
@@ -74,8 +75,9 @@ class Loop(ABC):
 
     def __init__(self, replicas: Sequence[Replica], requests: Iterator[Request], rules: Rules, streams: int) -> None:
         """`streams` connections are opened ahead."""
-        self._streams = Streams(replicas, rules.timeout_s, self._on_end)
-        self._sessions = LiveSessions(self._streams, self._send, self._may_send_at)
+        self._agenda = Agenda()
+        self._streams = Streams(replicas, self._agenda, rules.timeout_s, self._on_end)
+        self._sessions = LiveSessions(self._agenda, self._send, self._may_send_at)
         self._endpoints = [replica.endpoint for replica in replicas]
         self._requests, self._rules, self._width = requests, rules, streams
         self._samples: list[Sample] = []
@@ -132,9 +134,8 @@ class Loop(ABC):
             self._drive(deadline_ns, on_tick)
         except KeyboardInterrupt:
             self._stop = Stop.INTERRUPTED
-        cpu_share = max(0, time.thread_time_ns() - cpu_ns - streams.spun_ns) / max(
-            1, time.monotonic_ns() - self._origin_ns
-        )
+        busy_ns = max(0, time.thread_time_ns() - cpu_ns - streams.spun_ns)
+        cpu_share = busy_ns / max(1, time.monotonic_ns() - self._origin_ns)
         self._samples.sort(key=lambda sample: sample.start_s)
         cut_off = (streams.busy or self._awaits_requests) and self._stop not in (Stop.LOST_SERVER, Stop.INTERRUPTED)
         stop = Stop.OUT_OF_TIME if cut_off else self._stop
@@ -155,7 +156,7 @@ class Loop(ABC):
 
     def _stop_sending(self, why: Stop) -> None:
         self._stop = why if why == Stop.LOST_SERVER else self._stop or why
-        self._streams.cancel_timers()
+        self._agenda.cancel_timers()
 
     def _admit(self, request: Request, due_ns: int) -> None:
         replica = next(self._in_turn)
@@ -188,7 +189,7 @@ class Loop(ABC):
         if not self._go_on_talking(exchange):
             self._users[exchange.replica] -= 1
             self._on_slot_free(exchange)
-        self._streams.later(partial(self._record, exchange))  # after the other slots that wait for a refill
+        self._agenda.later(partial(self._record, exchange))  # after the other slots that wait for a refill
 
     def _go_on_talking(self, exchange: Exchange) -> bool:
         if exchange in self._sessions:
@@ -197,7 +198,7 @@ class Loop(ABC):
             return False
         request = next_turn("".join(exchange.answer), exchange.tool_calls)
         if (due_ns := exchange.ended_ns + int(request.due_s * 1e9)) < self._send_until_ns:
-            self._streams.at(due_ns, partial(self._send, request, due_ns, exchange.replica))
+            self._agenda.at(due_ns, partial(self._send, request, due_ns, exchange.replica))
         return True
 
     def _watch_for_loss(self, exchange: Exchange) -> None:

@@ -51,7 +51,7 @@ class OpenLoop(Loop):
         due_ns = self._origin_ns + int(self._next.due_s * 1e9)
         if self._may_send_at(max(due_ns, self._free_since_ns[0])):
             self._blocked = False
-            self._streams.at(due_ns, self._arrive)
+            self._agenda.at(due_ns, self._arrive)
 
     def _arrive(self) -> None:
         assert self._next

@@ -1,10 +1,8 @@
 """Many requests in flight on one thread. The loop only writes prepared bytes, reads, stamps and appends."""
 
-import heapq
-import itertools
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,8 +11,10 @@ import numpy as np
 from tokendyno.core.results import ClientLoad
 from tokendyno.core.samples import Fault
 from tokendyno.wire import compiled
+from tokendyno.wire.agenda import Agenda
 from tokendyno.wire.clock import STEP_NS, kernel_timestamps_available, stamp_to_ns, wall_offset_ns
-from tokendyno.wire.connection import Connection, TlsConnection
+from tokendyno.wire.connection import Connection
+from tokendyno.wire.connection_pool import ConnectionPool
 from tokendyno.wire.endpoints.base import Endpoint
 from tokendyno.wire.exchange import STALE_WITHIN_NS, Exchange
 from tokendyno.wire.first_tokens import FirstTokens
@@ -26,9 +26,7 @@ if compiled.is_built():
     from tokendyno.wire import _compiled_loop
 
 _POLL_S, _POLL_NS = 0.005, 5_000_000  # short, so that a late return shows that this process was held up
-_CHORES_NS = 1_000_000
 _SPIN_NS = 1_000_000  # before a timer
-_NO_TIMER_NS = 2**63 - 1
 _CONNECT_TIMEOUT_NS = 30_000_000_000
 _PROMPT_CLOSE_NS = 25_000_000
 _RAREST_WATCH_NS, _WATCHES_A_TIMEOUT = 500_000_000, 100
@@ -44,29 +42,22 @@ class Replica(NamedTuple):
 
 
 class Streams:
-    """`on_end` is called with each finished exchange.
+    """Reading comes first, and then the agenda. Each finished exchange goes to `on_end`, as a chore."""
 
-    Reading comes first, then timers. All else is a chore. Both are done a millisecond at a time: when a whole wave ends
-    at once, sending the next takes long enough for unread events to merge.
-    """
-
-    def __init__(self, replicas: Sequence[Replica], timeout_s: float, on_end: Callable[[Exchange], None]) -> None:
-        self._replicas = replicas
+    def __init__(
+        self, replicas: Sequence[Replica], agenda: Agenda, timeout_s: float, on_end: Callable[[Exchange], None]
+    ) -> None:
+        routes = [replica.route for replica in replicas]
+        self._agenda = agenda
         self._timeout_ns = int(timeout_s * 1e9)
         self._on_end = on_end
         self._kernel_timestamps = kernel_timestamps_available()
         self._poller = new_poller()
+        self._pool = ConnectionPool(routes, self._poller, self._kernel_timestamps, self._send, self._fail_to_connect)
         self._first_tokens = FirstTokens()
-        self._connections: dict[int, Connection] = {}
-        self._opening: dict[int, Iterator[int]] = {}
-        self._idle: list[dict[int, Connection]] = [{} for _ in replicas]
         self._heads = [replica.route.request_head(replica.endpoint) for replica in replicas]
-        self._waiting: dict[int, Exchange] = {}  # for their connection to open
         self._reading: dict[int, tuple[Connection, Exchange]] = {}
-        self._chores: deque[Callable[[], None]] = deque()
-        self._timers: list[tuple[int, int, Callable[[], None]]] = []  # a heap
         self._listeners: dict[int, Callable[[], None]] = {}
-        self._timer_numbers = itertools.count()
         self._bytes_by_delay: Counter[int] = Counter()
         self._clock_steps = self._reads = 0
         self._nap_s, self._counted_ns = 0.0, time.monotonic_ns()
@@ -75,8 +66,8 @@ class Streams:
         self._wall_offset_ns = wall_offset_ns()
         self._watched_ns = self._events_of_ended = 0
         self.events_so_far = 0  # as of the last watch
-        self._lingering: set[int] = set()  # their last event has come, but not the end of the body
-        self._reader = self._new_reader() if compiled.can_read(replica.route for replica in replicas) else None
+        self._awaiting_body_end: set[int] = set()  # their last event has come
+        self._reader = self._new_reader() if compiled.can_read(routes) else None
 
     def _new_reader(self) -> "_compiled_loop.Reader":
         return _compiled_loop.Reader(
@@ -93,7 +84,7 @@ class Streams:
 
     @property
     def busy(self) -> bool:
-        return bool(self._reading or self._waiting or self._chores or self._timers)
+        return bool(self._reading or self._pool.has_waiting_requests or self._agenda.chores or self._agenda.timers)
 
     @property
     def listening(self) -> bool:
@@ -107,26 +98,16 @@ class Streams:
     def open_ahead(self, count: int, until_ns: int) -> None:
         """Opens connections before the clock starts. Failures are left for the requests to meet and record."""
         for index in range(count):
-            self._connect(index % len(self._replicas), None)
-        while self._opening and time.monotonic_ns() < until_ns:
+            self._pool.connect(index % len(self._heads))
+        while self._pool.is_opening and time.monotonic_ns() < until_ns:
             self.run_until(0)
-        for fd in list(self._opening):
-            self._drop(fd)
+        self._pool.drop_unopened()
         self.restart_clock()
 
     def restart_clock(self) -> None:
         """What came before is no delay of a read."""
         self._bytes_by_delay.clear()
         self._woke_ns = time.monotonic_ns()
-
-    def later(self, chore: Callable[[], None]) -> None:
-        self._chores.append(chore)
-
-    def at(self, due_ns: int, action: Callable[[], None]) -> None:
-        heapq.heappush(self._timers, (due_ns, next(self._timer_numbers), action))
-
-    def cancel_timers(self) -> None:
-        self._timers.clear()
 
     def listen(self, fd: int, on_readable: Callable[[], None] | None) -> None:
         """To something other than a server, until this is called with None."""
@@ -138,16 +119,13 @@ class Streams:
 
     def start(self, exchange: Exchange) -> None:
         exchange.lag_ns = max(0, time.monotonic_ns() - exchange.due_ns)
-        if idle := self._idle[exchange.replica]:
-            self._send(idle.popitem()[1], exchange)
-        else:
-            self._connect(exchange.replica, exchange)
+        self._pool.take(exchange)
 
     def run_until(self, until_ns: int, even_if_idle: bool = False) -> None:
         """Serves the sockets for at least one turn, and until that time or the end of the last request."""
-        reading, chores = self._reading, self._chores
+        reading, agenda = self._reading, self._agenda
         while True:
-            if self._reader and reading and not chores and self._timer_ns - time.monotonic_ns() > _SPIN_NS:
+            if self._reader and reading and not agenda.chores and agenda.next_timer_ns - time.monotonic_ns() > _SPIN_NS:
                 reads = self._compiled_turns(self._reader, until_ns)
             else:
                 reads = self._turn()
@@ -155,23 +133,23 @@ class Streams:
             if self._woke_ns >= until_ns or not (reading or even_if_idle or self.busy):
                 return
 
-    @property
-    def _timer_ns(self) -> int:
-        return min(self._timers[0][0], _NO_TIMER_NS) if self._timers else _NO_TIMER_NS
-
     def _turn(self) -> int:
         """Polls once, and reads. Returns the number of sockets that were ready."""
         poll = self._poller.poll
-        # After SIGSTOP, a poll that has timed out returns nothing without looking.
-        ready = poll(0) if self._chores else self._poll_until_timer() if self._timers else poll(_POLL_S) or poll(0)
+        if self._agenda.chores:
+            ready = poll(0)
+        elif self._agenda.timers:
+            ready = self._poll_until_timer()
+        else:
+            ready = poll(_POLL_S) or poll(0)  # after SIGSTOP, a poll that has timed out returns nothing without looking
         self._read_polled(ready, time.monotonic_ns(), time.time_ns())
         return len(ready)
 
     def _compiled_turns(self, reader: "_compiled_loop.Reader", until_ns: int) -> int:
         """Stays in the compiled loop while every event fits its template, and then finishes the last turn."""
-        nap_ns = 0 if self._timers else int(self._nap_s * 1e9)
+        nap_ns = 0 if self._agenda.timers else int(self._nap_s * 1e9)
         earlier_reads, self._woke_ns, woke_ns, wall_ns, ready, was_served, reads = reader.run_turns(
-            self._woke_ns, until_ns, self._timer_ns, self._wall_offset_ns, nap_ns
+            self._woke_ns, until_ns, self._agenda.next_timer_ns, self._wall_offset_ns, nap_ns
         )
         self._reads += earlier_reads
         if was_served:
@@ -212,7 +190,7 @@ class Streams:
                 if exchange.ended:
                     self._end(connection, exchange)
                 elif exchange.done:
-                    self._lingering.add(fd)
+                    self._awaiting_body_end.add(fd)
             else:
                 self._closed_by_server(connection, exchange)
         more, first_ns = self._read_in_python(unread, polled_ns)
@@ -225,8 +203,10 @@ class Streams:
         for fd, mask in ready:
             stream = reading.get(fd)
             if stream is None:
-                if fd not in self._opening or self._connections[fd].started_ns < polled_ns:  # or the number was reused
-                    self._serve_other(fd)
+                if fd in self._listeners:
+                    self._listeners[fd]()
+                else:
+                    self._pool.serve(fd, polled_ns)
                 continue
             connection, exchange = stream
             if mask & WRITE and connection.flush():
@@ -239,7 +219,7 @@ class Streams:
                 if exchange.ended:
                     self._end(connection, exchange)
                 elif exchange.done:
-                    self._lingering.add(fd)
+                    self._awaiting_body_end.add(fd)
             elif data is not None:
                 self._closed_by_server(connection, exchange)
         return size, stamp_to_ns(oldest) if size else 0
@@ -249,7 +229,7 @@ class Streams:
         size = oldest_ns = 0
         for first in range(0, len(ready), _A_SLICE):
             if first:
-                self._do_what_is_due()
+                self._agenda.do_what_is_due()
             size += self._read(urgent := self._first_tokens.ready(), polled_ns)[0]
             self._forget_answered(fd for fd, _ in urgent)
             more, first_ns = self._read(ready[first : first + _A_SLICE], polled_ns)
@@ -264,7 +244,7 @@ class Streams:
 
     def _poll_until_timer(self) -> list[tuple[int, int]]:
         """It spins through the last millisecond: a poll waits whole ones, and an idle core can be slow to wake."""
-        poll, due_ns = self._poller.poll, self._timers[0][0]
+        poll, due_ns = self._poller.poll, self._agenda.next_timer_ns
         if (left_ns := due_ns - (began_ns := time.monotonic_ns())) > _SPIN_NS:
             return poll(min(_POLL_S, (left_ns // 1_000_000 - 0.5) / 1000)) or poll(0)
         while not (ready := poll(0)) and time.monotonic_ns() < due_ns:
@@ -274,22 +254,10 @@ class Streams:
 
     def _between_reads(self, reads: int) -> None:
         self._reads += reads
-        if self._timers or self._chores:
-            self._do_what_is_due()
+        if self._agenda.timers or self._agenda.chores:
+            self._agenda.do_what_is_due()
         elif self._nap_s and reads < _WORTH_A_WAKE:
             time.sleep(self._nap_s)
-
-    def _do_what_is_due(self) -> None:
-        timers, chores = self._timers, self._chores
-        until_ns = (now_ns := time.monotonic_ns()) + _CHORES_NS
-        while now_ns < until_ns:
-            if timers and timers[0][0] <= now_ns:
-                heapq.heappop(timers)[2]()
-            elif chores:
-                chores.popleft()()
-            else:
-                return
-            now_ns = time.monotonic_ns()
 
     def _choose_nap(self, now_ns: int) -> None:
         """Waking for each event costs more than reading it. With the kernel's stamps, events can wait a little."""
@@ -302,22 +270,21 @@ class Streams:
         now_ns = time.monotonic_ns()
         self._choose_nap(now_ns)
         self._forget_answered(self._first_tokens.awaited)
-        for connection, exchange in self._due_for_a_watch(now_ns):
+        # Watching a stream costs as much as reading several events, and a timeout need not be exact.
+        if now_ns - self._watched_ns >= min(_RAREST_WATCH_NS, self._timeout_ns // _WATCHES_A_TIMEOUT):
+            self._watched_ns = now_ns
+            self._update_replies()
+            self.events_so_far = self._events_of_ended + sum(len(reply.answer) for _, reply in self._reading.values())
+            self._watch(self._reading)
+        else:
+            self._watch(self._awaiting_body_end)  # they have no template, so the compiled loop does not hold them
+        self._pool.give_up_if_started_before(now_ns - min(self._timeout_ns, _CONNECT_TIMEOUT_NS))
+
+    def _watch(self, fds: Iterable[int]) -> None:
+        for connection, exchange in [self._reading[fd] for fd in fds]:
             exchange.watch(self._woke_ns, self._timeout_ns)  # as of the last read, in case this process was held up
             if exchange.ended:
                 self._end(connection, exchange, on_arrival=False)
-        for fd in list(self._waiting):
-            if now_ns - self._connections[fd].started_ns > min(self._timeout_ns, _CONNECT_TIMEOUT_NS):
-                self._give_up(fd, "the connection did not open in time")
-
-    def _due_for_a_watch(self, now_ns: int) -> list[tuple[Connection, Exchange]]:
-        """Watching a stream costs as much as reading several events, and a timeout need not be exact."""
-        if now_ns - self._watched_ns < min(_RAREST_WATCH_NS, self._timeout_ns // _WATCHES_A_TIMEOUT):
-            return [self._reading[fd] for fd in self._lingering]
-        self._watched_ns = now_ns
-        self._update_replies()
-        self.events_so_far = self._events_of_ended + sum(len(exchange.answer) for _, exchange in self._reading.values())
-        return list(self._reading.values())
 
     def _update_replies(self) -> None:
         if self._reader:
@@ -340,50 +307,14 @@ class Streams:
 
     def close(self) -> None:
         self._update_replies()
-        for connection in self._connections.values():
-            connection.close()
+        self._reading.clear()  # the garbage collector cannot see the compiled loop's reference to it
+        self._pool.close()
         self._poller.close()
         self._first_tokens.close()
 
-    def _connect(self, replica: int, exchange: Exchange | None) -> None:
-        route = self._replicas[replica].route
-        try:
-            connection = (TlsConnection if route.tls else Connection)(route, replica, self._kernel_timestamps)
-        except OSError as error:
-            self._fail_to_connect(exchange, str(error.strerror))
-            return
-        self._connections[connection.fd] = connection
-        self._opening[connection.fd] = connection.open()
-        if exchange:
-            self._waiting[connection.fd] = exchange
-        self._poller.register(connection.fd, WRITE)
-        self._serve_other(connection.fd)
-
-    def _serve_other(self, fd: int) -> None:
-        if not (connection := self._connections.get(fd)):
-            self._listeners.get(fd, lambda: None)()
-            return
-        if fd not in self._opening:
-            if connection.receive() is not None:  # idle, and closed or talking out of turn
-                self._drop(fd)
-            return
-        try:
-            awaited = next(self._opening[fd], None)
-        except OSError as error:
-            self._give_up(fd, str(error.strerror or error))
-            return
-        self._poller.modify(fd, awaited or READ)
-        if awaited:
-            return
-        del self._opening[fd]
-        if fd in self._waiting:
-            self._send(connection, self._waiting.pop(fd))
-        else:
-            self._idle[connection.replica][fd] = connection
-
     def _send(self, connection: Connection, exchange: Exchange) -> None:
         self._reading[connection.fd] = connection, exchange
-        if len(self._connections) > _A_SLICE:
+        if len(self._pool) > _A_SLICE:
             self._first_tokens.expect(connection.fd)
         exchange.connect_ns = None if connection.served else connection.connect_ns
         sealed = connection.seal(self._heads[connection.replica] + exchange.request.payload)
@@ -398,9 +329,10 @@ class Streams:
             # After more than a few round trips the server may have dropped the request, so that time counts.
             exchange.clock_running = waited_ns > _PROMPT_CLOSE_NS + 3 * (connection.connect_ns or 0)
             del self._reading[connection.fd]
-            self._drop(connection.fd)
+            self._first_tokens.forget(connection.fd)
+            self._pool.drop(connection.fd)
             exchange.reconnects += 1
-            self._connect(exchange.replica, exchange)
+            self._pool.connect(exchange.replica, exchange)
         else:
             exchange.connection_closed()
             self._end(connection, exchange)
@@ -408,38 +340,24 @@ class Streams:
     def _end(self, connection: Connection, exchange: Exchange, on_arrival: bool = True) -> None:
         del self._reading[connection.fd]
         self._first_tokens.forget(connection.fd)
-        self._lingering.discard(connection.fd)
+        self._awaiting_body_end.discard(connection.fd)
         self._events_of_ended += len(exchange.answer)
         if exchange.keep_alive and not connection.sending:
             connection.served += 1
-            self._idle[connection.replica][connection.fd] = connection
+            self._pool.put_back(connection)
         else:
-            self._drop(connection.fd)
+            self._pool.drop(connection.fd)
         now_ns, arrived_ns = time.monotonic_ns(), stamp_to_ns(connection.stamp) - self._wall_offset_ns
         self._report(exchange, arrived_ns if on_arrival and exchange.sent_ns < arrived_ns < now_ns else now_ns)
 
     def _report(self, exchange: Exchange, ended_ns: int) -> None:
         exchange.ended_ns, exchange.wall_offset_ns = ended_ns, self._wall_offset_ns
-        self.later(partial(self._on_end, exchange))
+        self._agenda.later(partial(self._on_end, exchange))
 
-    def _give_up(self, fd: int, message: str) -> None:
-        exchange = self._waiting.pop(fd, None)
-        self._drop(fd)
-        self._fail_to_connect(exchange, message)
-
-    def _fail_to_connect(self, exchange: Exchange | None, message: str) -> None:
-        if exchange:
-            exchange.fail(Fault.CONNECT, message)
-            exchange.sent_ns = time.monotonic_ns()
-            self._report(exchange, exchange.sent_ns)
-
-    def _drop(self, fd: int) -> None:
-        self._poller.unregister(fd)
-        self._first_tokens.forget(fd)
-        self._opening.pop(fd, None)
-        connection = self._connections.pop(fd)
-        self._idle[connection.replica].pop(fd, None)
-        connection.close()
+    def _fail_to_connect(self, exchange: Exchange, message: str) -> None:
+        exchange.fail(Fault.CONNECT, message)
+        exchange.sent_ns = time.monotonic_ns()
+        self._report(exchange, exchange.sent_ns)
 
     def _follow_clock(self) -> None:
         step_ns = wall_offset_ns() - self._wall_offset_ns

@@ -73,7 +73,7 @@ class WorkerLoop(Loop):
         time.sleep(max(0, start.at_ns - time.monotonic_ns()) / 1e9)
         self._streams.listen(self._link.fileno(), self._receive)
         self._streams.listen(self._queue.fileno(), self._on_signal)
-        self._streams.later(self._receive)  # what came along with the start
+        self._agenda.later(self._receive)  # what came along with the start
         self._streams.restart_clock()
         return start.at_ns
 
@@ -169,7 +169,7 @@ class WorkerLoop(Loop):
         self._link.flush()
         self._is_sending = self._link.sending and not self._stop
         if self._is_sending:
-            self._streams.at(time.monotonic_ns() + _SEND_AGAIN_NS, self._go_on_sending)
+            self._agenda.at(time.monotonic_ns() + _SEND_AGAIN_NS, self._go_on_sending)
 
 
 class WorkerClosedLoop(WorkerLoop, ClosedLoop):
@@ -195,7 +195,7 @@ class WorkerClosedLoop(WorkerLoop, ClosedLoop):
         if request := next(self._queue, None):
             self._admit(request, self._idle_since_ns.popleft())
             self._report_if_running_low()
-            self._streams.later(self._on_built)
+            self._agenda.later(self._on_built)
 
     def _take(self, message: object) -> None:
         match message:
@@ -237,7 +237,7 @@ class WorkerOpenLoop(WorkerLoop, OpenLoop):
             return
         self._freed_after_ns.append(exchange.ended_ns - self._origin_ns)
         if len(self._freed_after_ns) == 1:
-            self._streams.later(self._announce_slots_if_needed)  # along with others that end in this turn
+            self._agenda.later(self._announce_slots_if_needed)  # along with others that end in this turn
 
     def _tick(self, now_ns: int) -> None:
         super()._tick(now_ns)

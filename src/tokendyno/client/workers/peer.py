@@ -17,7 +17,7 @@ class Peer:
     last_message_s: float = 0
     client: ClientLoad | None = None  # once it is done
     assigned: int = 0  # draws
-    delivered: int = 0  # samples; one that is lost has ended more
+    delivered: int = 0  # samples received; a lost worker may have ended more
 
     @property
     def waiting(self) -> int:
