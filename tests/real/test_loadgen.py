@@ -127,6 +127,8 @@ def test_a_resume_keeps_the_finished_tests_and_repeats_the_one_that_was_cut_shor
     assert (at_100.loadgen.valid, at_100.repeat) == (True, 1)
     assert at_100.completed <= len(server.calls) - calls < at_100.completed + 10  # and the check and the warm-up
     assert len({call.prompt for call in server.calls}) == len(server.calls)
+    measured = sum(point.completed for sweep in results.sweeps for point in sweep.points)
+    assert json.loads(Path("run/run.json").read_text())["tokens_spent"] >= 44 * measured
 
 
 def test_a_resumed_search_goes_on_from_the_rates_that_it_has_tried(serve, monkeypatch):

@@ -292,6 +292,7 @@ class _Runner:
             raise RunError(f"{label}: LoadGen sent nothing. Read {self._folder.path / logs}.")
         if samples:
             sweep.rows_sent += len(samples)
+            self._run.tokens_spent = context.client.budget.spent
             self._folder.add_point(self._run, sweep, point, samples, list(map(str, context.settings.urls)))
         validity = "VALID" if verdict.valid else "INVALID: " + "; ".join(verdict.reasons)
         self._progress.say(f"{label}: {validity}")
