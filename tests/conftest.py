@@ -31,6 +31,7 @@ def shared_cores(request, monkeypatch):
     if not request.node.get_closest_marker("judges_the_client"):
         for limit in ("_HARMLESS_LAG_MS", "_HARMLESS_DELAY_MS"):
             monkeypatch.setattr(f"tokendyno.analysis.client_health.{limit}", 500.0)
+        monkeypatch.setattr("tokendyno.analysis.client_pauses._HARMLESS_STRETCH_MS", 500.0)
 
 
 @pytest.fixture

@@ -1,10 +1,14 @@
 """The client's own delays, judged against what they could change."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from support.mock_server import text
+import tokendyno
+from support.mock_server import DONE, text
 from support.records import sample
 from support.replay import ending, made_at, one_event_each, sample_of
 from tokendyno.analysis.client_health import check_client
@@ -111,3 +115,50 @@ def test_a_client_that_falls_behind_is_not_a_queue_in_the_server(cap):
     point = open_loop([10.0 * index for index in range(200)], ttft_ms=4, cap=cap)
     assert point.client_bound
     assert point.queue_growth_rps is None
+
+
+def paused(every, pause_ms, slo=None, stalls=(), **client):
+    """Four answers of 1000 events that are 10 ms apart. Those that arrive during a pause get the time of the last."""
+    times_ms = 10.0 * np.arange(1, 1001)
+    for event, stall_ms in stalls:
+        times_ms[event:] += stall_ms
+    merged = pause_ms // 10
+    firsts = range(every // 2, 1000 - merged, every)
+    for first in firsts:
+        times_ms[first : first + merged] = times_ms[first + merged - 1]
+    client = {"read_delay_max_ms": pause_ms - 4, "stretched_gaps": 4 * len(firsts)} | client
+    return checked([sample(*times_ms)] * 4, Load(4), slo, **client)
+
+
+@pytest.mark.parametrize(
+    ("point", "effect"),
+    [
+        ({"every": 75, "pause_ms": 30}, "26 ms, which may have raised p99 ITL"),  # 1.3% of the gaps are 30 ms
+        ({"every": 75, "pause_ms": 30, "stretched_gaps": 0}, None),  # so the server sent them together
+        ({"every": 125, "pause_ms": 30}, None),  # 0.8% are
+        ({"every": 1000, "pause_ms": 10, "stretched_gaps": 80, "stalls": [(n, 30) for n in range(9, 999, 50)]}, None),
+        ({"every": 1000, "pause_ms": 200}, None),
+        ({"every": 1000, "pause_ms": 200, "slo": "itl<50ms"}, "may be why requests missed"),
+        ({"every": 1000, "pause_ms": 200, "slo": "itl<250ms"}, None),
+        ({"every": 1000, "pause_ms": 200, "slo": "itl<50ms,ttft<1ms"}, None),
+        ({"every": 1000, "pause_ms": 200, "slo": "itl<50ms", "stalls": [(9, 400)]}, None),  # the server missed it too
+    ],
+)
+def test_short_pauses_make_itl_unknown_only_if_they_may_decide_it(point, effect):
+    found = paused(**point)
+    assert not found.client_bound
+    assert found.unknown_metrics == (("itl",) if effect else ())
+    assert [effect in caution.message for caution in found.cautions] == ([True] if effect else [])
+
+
+@pytest.mark.parametrize(("stretched_gaps", "slo_met"), [(0, False), (1, None)])
+def test_a_limit_that_is_given_later_is_held_against_the_pauses_too(serve, monkeypatch, stretched_gaps, slo_met):
+    monkeypatch.setattr("tokendyno.runner.point.check_client", lambda point, *_: point)  # other tests share the core
+    server = serve(lambda _: [text(" a"), 0.02, text(" a"), 0.2, text(" a"), 0.02, text(" a"), DONE])
+    options = {"profile": "40x4", "concurrency": 1, "requests": 1, "warmup": 0, "tokenizer": "none", "report": False}
+    tokendyno.bench(server.url, out="run", **options)
+    run = json.loads(Path("run/run.json").read_text())
+    client = run["sweeps"][0]["points"][0]["summary"]["client"]
+    client |= {"stretched_gaps": stretched_gaps, "read_delay_max_ms": 900}
+    Path("run/run.json").write_text(json.dumps(run))
+    assert tokendyno.load("run", slo="itl<100ms").sweeps[0].points[0].slo_met is slo_met

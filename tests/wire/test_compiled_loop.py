@@ -134,6 +134,7 @@ def test_time_away_from_the_sockets_is_a_delay_even_if_the_last_bytes_are_fresh(
         link.streams.run_until(time.monotonic_ns() + 50 * MS)
     assert len(link.exchange.answer) == 3
     assert link.streams.client_load(0).read_delay_p50_ms >= 94.9  # a poll may last 5 ms
+    assert link.streams.client_load(0).stretched_gaps == 1
 
 
 @on_both

@@ -3,6 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
+from tokendyno.analysis import client_pauses
 from tokendyno.analysis.metrics import latencies, latencies_from_write
 from tokendyno.analysis.objectives import judge
 from tokendyno.analysis.samples.columns import Samples
@@ -27,6 +28,9 @@ def check_client(point: Point, samples: AnySamples, slo: Slo | None) -> Point:
     completed = as_columns(samples).completed
     if not client or not completed:
         return point
+    if client.kernel_timestamps:  # then a late read keeps its true time, unless it holds several events
+        client = replace(client, stretched_gaps=min(client.stretched_gaps, completed.stored.gaps.zeros))
+        point = replace(point, client=client)
     if point.open_loop:
         reason = _late_arrivals(point, client.send_lag_ms or Stats(), completed, slo)
     else:
@@ -35,7 +39,9 @@ def check_client(point: Point, samples: AnySamples, slo: Slo | None) -> Point:
         # A queue that builds up in the client says nothing about the server.
         growth_rps = None if point.concurrency else point.queue_growth_rps
         return replace(point, client_bound=True, client_bound_reason=reason, queue_growth_rps=growth_rps)
-    return _with_lesser_effects(point, client, completed)
+    point = _with_lesser_effects(point, client, completed)
+    point = client_pauses.check_percentiles(point, completed.stored.gaps)
+    return client_pauses.check_limits(point, latencies(completed), slo)
 
 
 def _with_lesser_effects(point: Point, client: ClientLoad, completed: Samples) -> Point:

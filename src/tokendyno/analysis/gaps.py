@@ -82,6 +82,11 @@ class GapTotals:
         percentiles = low + (high - low) * (places - ranks[0])
         return Stats(self._mean, math.sqrt(self._squares / self.count), *percentiles.tolist())
 
+    def at_least(self, rank: int) -> float:
+        """The gap at this rank from the shortest, rounded down to its bucket. It is zero in place of a negative one."""
+        bucket = self._first_bucket + int(np.searchsorted(self._counts.cumsum(), rank, side="right"))
+        return float(np.int32(max(0, bucket) << _DROPPED_BITS).view(np.float32))
+
     def _make_room(self, lowest: int, highest: int) -> None:
         if not self.count:
             self._first_bucket = lowest

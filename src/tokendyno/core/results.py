@@ -73,6 +73,7 @@ class ClientLoad(Struct, frozen=True, kw_only=True):
     read_delay_p50_ms: float
     read_delay_p95_ms: float
     read_delay_max_ms: float
+    stretched_gaps: int = 0  # at most so many gaps between events look too long, because they were read over 5 ms late
     clock_steps: int = 0
     read_loop: str | None = None  # "compiled" if every worker used that loop, and otherwise "python"
     send_lag_ms: Stats | None = None  # in an open loop: the client's own lateness, without waits under a cap

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from tokendyno.analysis.client_pauses import check_limits
 from tokendyno.analysis.loadgen import loadgen_outcomes
 from tokendyno.analysis.objectives import judge
 from tokendyno.analysis.selection import select
@@ -183,7 +184,7 @@ def _judged(partial: PartialSweep, slo: Slo) -> Sweep:
             latencies = read()
         elif partial.exported_from:
             latencies = finder.latencies_of(point)
-        judged = judge(point, latencies, slo)
+        judged = judge(check_limits(point, latencies, slo), latencies, slo)
         points.append(judged)
         if any(check.share_within is not None for check in judged.slo_checks):
             continue

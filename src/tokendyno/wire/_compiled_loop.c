@@ -374,6 +374,7 @@ static PyObject *run_turns(PyObject *self, PyObject *arguments) {
         if (woke_ns >= until_ns || timer_ns - now_ns(CLOCK_MONOTONIC) <= MILLISECOND) break;
 
         long long delay_ns = larger(0, larger(wall_ns - turn.first_ns, woke_ns - last_woke_ns - reader->poll_ns));
+        if (turn.size && delay_ns > reader->poll_ns) break; /* Python counts the late reads */
         if (turn.size) result = count_bytes(reader->bytes_by_delay, delay_ns >> reader->bucket_bits, turn.size);
         turn.size = 0;
         last_woke_ns = woke_ns;

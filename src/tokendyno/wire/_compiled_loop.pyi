@@ -33,7 +33,7 @@ class Reader:
     def run_turns(
         self, woke_ns: int, until_ns: int, timer_ns: int, wall_offset_ns: int, nap_ns: int, /
     ) -> tuple[int, int, int, int, int, bool, Reads]:
-        """Polls and reads until a turn needs Python, `until_ns` has come, or `timer_ns` is a millisecond away.
+        """Polls and reads until a turn needs Python or is late, `until_ns` has come, or `timer_ns` is near.
 
         The caller finishes the last turn. It gets the number of earlier reads and the time of the poll before the
         last. Then, of the last poll, it gets the monotonic time, the wall time, the number of ready sockets, whether

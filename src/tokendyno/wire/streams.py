@@ -59,7 +59,7 @@ class Streams:
         self._reading: dict[int, tuple[Connection, Exchange]] = {}
         self._listeners: dict[int, Callable[[], None]] = {}
         self._bytes_by_delay: Counter[int] = Counter()
-        self._clock_steps = self._reads = 0
+        self._clock_steps = self._reads = self._late_reads = 0
         self._nap_s, self._counted_ns = 0.0, time.monotonic_ns()
         self.spun_ns = 0  # waiting, though it shows as CPU time
         self._woke_ns = time.monotonic_ns()
@@ -107,6 +107,7 @@ class Streams:
     def restart_clock(self) -> None:
         """What came before is no delay of a read."""
         self._bytes_by_delay.clear()
+        self._late_reads = 0
         self._woke_ns = time.monotonic_ns()
 
     def listen(self, fd: int, on_readable: Callable[[], None] | None) -> None:
@@ -154,7 +155,7 @@ class Streams:
         self._reads += earlier_reads
         if was_served:
             size, oldest_ns = self._read_the_rest(reads, woke_ns)
-            self._count_delay(size, wall_ns - oldest_ns, woke_ns)
+            self._count_delay(ready, size, wall_ns - oldest_ns, woke_ns)
         else:
             *_, unread = reads
             self._read_polled(unread, woke_ns, wall_ns)
@@ -164,13 +165,15 @@ class Streams:
         if not -STEP_NS < wall_ns - woke_ns - self._wall_offset_ns < STEP_NS:
             self._follow_clock()
         size, oldest_ns = (self._read if len(ready) <= _A_SLICE else self._read_crowd)(ready, woke_ns)
-        self._count_delay(size, wall_ns - oldest_ns, woke_ns)
+        self._count_delay(len(ready), size, wall_ns - oldest_ns, woke_ns)
 
-    def _count_delay(self, size: int, age_ns: int, woke_ns: int) -> None:
+    def _count_delay(self, reads: int, size: int, age_ns: int, woke_ns: int) -> None:
         if size:
             # A stamp is only as old as the last bytes of its read, so time away from the sockets counts too.
             delay_ns = max(age_ns, woke_ns - self._woke_ns - _POLL_NS, 0)
             self._bytes_by_delay[delay_ns >> _DELAY_BUCKET_BITS] += size
+            if delay_ns > _POLL_NS:
+                self._late_reads += reads
         self._woke_ns = woke_ns
 
     def _read(self, ready: list[tuple[int, int]], polled_ns: int) -> tuple[int, int]:
@@ -302,6 +305,7 @@ class Streams:
             read_delay_p50_ms=p50,
             read_delay_p95_ms=p95,
             read_delay_max_ms=longest,
+            stretched_gaps=self._late_reads,
             clock_steps=self._clock_steps,
         )
 

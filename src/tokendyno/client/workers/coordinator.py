@@ -277,6 +277,7 @@ class Coordinator:
             for name in ClientLoad.__struct_fields__
             if name.startswith(("cpu", "read_delay", "clock"))
         }
+        worst["stretched_gaps"] = sum(load.stretched_gaps for load in loads)
         if any(load.read_loop == "python" for load in loads):
             worst["read_loop"] = "python"
         workers = tuple(

@@ -1,0 +1,69 @@
+"""Whether short pauses of the client decide a point's longest gaps.
+
+Events that arrive during a pause share a read, and all get the time of the last. So a pause that touches too little of
+the stream to show in the p95 read delay still stretches one gap of every request in flight.
+"""
+
+from collections import ChainMap
+from typing import TYPE_CHECKING
+
+from tokendyno.analysis.objectives import judge
+from tokendyno.analysis.withholding import withhold
+from tokendyno.core.findings import Code
+from tokendyno.core.results import Caution, ClientLoad, Point
+from tokendyno.core.samples import Latencies
+from tokendyno.core.slo import Slo
+
+if TYPE_CHECKING:
+    from tokendyno.analysis.gaps import GapTotals
+
+_TOLERANCE = 0.05
+_HARMLESS_STRETCH_MS = 5.0  # within an ordinary scheduler's jitter
+_UNSEEN_DELAY_MS = 5.0  # a pause may begin with a poll, whose wait is not counted as a delay
+
+
+def check_percentiles(point: Point, gaps: "GapTotals") -> Point:
+    """Makes ITL unknown if a percentile might be much lower without the stretched gaps."""
+    client = point.client
+    if not (client and client.stretched_gaps):
+        return point
+    for percent in (50, 90, 95, 99):
+        if measured_ms := getattr(point.itl_ms, f"p{percent}"):
+            rank = int((gaps.count - 1) * percent / 100) - client.stretched_gaps
+            lowest_ms = max(gaps.at_least(max(0, rank)), measured_ms - _most_stretch_ms(client))
+            if measured_ms - lowest_ms > max(_HARMLESS_STRETCH_MS, _TOLERANCE * measured_ms):
+                return _without_itl(point, client, f"may have raised p{percent} ITL")
+    return point
+
+
+def check_limits(point: Point, latencies: Latencies | None, slo: Slo | None) -> Point:
+    """Makes ITL unknown if stretched gaps might decide the verdict or the goodput, by a limit on each longest gap."""
+    client = point.client
+    if not (client and client.stretched_gaps and latencies and slo) or "itl" in point.unknown_metrics:
+        return point
+    limits_ms = [limit.ms for limit in slo.limits if limit.metric == "itl" and not limit.statistic]
+    if not limits_ms or "itl" not in latencies:
+        return point
+    limit_ms = min(limits_ms)
+    longest_ms = latencies["itl"].copy()
+    over_ms = longest_ms - limit_ms
+    (doubtful,) = ((over_ms > 0) & (over_ms <= _most_stretch_ms(client))).nonzero()
+    longest_ms[doubtful[: client.stretched_gaps]] = limit_ms
+    measured = judge(point, latencies, slo)
+    at_best = judge(point, ChainMap({"itl": longest_ms}, latencies), slo)  # type: ignore[arg-type]  # it is only read
+    lost_rps = (at_best.goodput_rps or 0) - (measured.goodput_rps or 0)
+    if at_best.slo_met == measured.slo_met and lost_rps <= _TOLERANCE * (at_best.goodput_rps or 0):
+        return point
+    return _without_itl(point, client, "may be why requests missed the limit on ITL")
+
+
+def _most_stretch_ms(client: ClientLoad) -> float:
+    return client.read_delay_max_ms + _UNSEEN_DELAY_MS
+
+
+def _without_itl(point: Point, client: ClientLoad, effect: str) -> Point:
+    message = (
+        f"the client was held up for as long as {client.read_delay_max_ms:.0f} ms, which {effect}, so ITL is unknown. "
+        "The point still counts. Give the client more --workers or an idle core."
+    )
+    return withhold(point, ("itl",), Caution(Code.CLIENT_BOUND, message))
