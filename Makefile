@@ -3,18 +3,21 @@ BIN := .venv/bin
 READY := .venv/.ready
 LAUNCHER_TESTS := test-commands test-containers test-kubernetes test-slurm test-ssh
 
+# The tests start hundreds of processes, and each would compile again what has been edited.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: docs demo test test-real lint bench pins $(LAUNCHER_TESTS)
 
 demo: $(READY)
 	$(BIN)/tokendyno demo
 
-# Most tests wait on sockets, so more of them run at once than there are cores. The wire's run on both read loops.
+# Most tests wait on sockets, so more of them run at once than there are cores.
 test: $(READY)
 	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/real --ignore tests/engines --ignore tests/launchers
-	TOKENDYNO_COMPILED_LOOP=0 $(BIN)/pytest -n 4 --dist worksteal tests/wire --ignore tests/wire/test_compiled_loop.py
 
 # Chromium, LoadGen, Ray, studies, the wheel and the engines run apart, so as not to take the cores from tests that time sockets.
 test-real: $(READY)
+	TOKENDYNO_COMPILED_LOOP=0 $(BIN)/pytest -n 4 --dist worksteal tests/wire --ignore tests/wire/test_compiled_loop.py
 	$(BIN)/python tests/engines/install.py
 	$(BIN)/pytest tests/real
 	tests/engines/isolated $(BIN)/pytest tests/engines
