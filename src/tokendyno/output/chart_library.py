@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import zlib
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
@@ -37,14 +38,14 @@ def chart_library() -> bytes:
 def _bundle() -> bytes:
     """Bundling takes two seconds and 150 MB, so it runs in a process of its own, and is kept in the user's cache."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111  # never raises
-    file = folder / "tokendyno" / f"vega-lite-{version('vl-convert-python')}.js"
-    with suppress(OSError, ValueError):
-        return file.read_text(encoding="utf-8").encode()  # a damaged file is bundled again
+    file = folder / "tokendyno" / f"vega-lite-{version('vl-convert-python')}.js.zlib"
+    with suppress(OSError, zlib.error):  # its checksum shows damage, and it is then bundled again
+        return zlib.decompress(file.read_bytes())
     bundling = subprocess.run([sys.executable, "-P", "-c", _BUNDLE], capture_output=True, check=False)
     if bundling.returncode:
         cause = bundling.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise RunError(f"The chart library could not be bundled ({cause}). Install vl-convert-python again.")
     with suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(file, lambda stream: stream.write(bundling.stdout))
+        write_atomically(file, lambda stream: stream.write(zlib.compress(bundling.stdout, 1)))
     return bundling.stdout
