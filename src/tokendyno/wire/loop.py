@@ -6,6 +6,7 @@ import sys
 import time
 from abc import ABC, abstractmethod
 from array import array
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -24,6 +25,7 @@ from tokendyno.wire.whole_exchange import WholeExchange
 
 _LONGEST_MESSAGE = 400
 _TICK_NS = 50_000_000
+_RECORDED_TOGETHER = 8  # each is then quicker, since the code stays in the core's cache
 _OPEN_AHEAD_NS = 3_000_000_000
 _HUNG_AFTER_NS = 60_000_000_000
 _UNANSWERED = (Fault.CONNECT, Fault.TIMEOUT)
@@ -81,6 +83,7 @@ class Loop(ABC):
         self._endpoints = [replica.endpoint for replica in replicas]
         self._requests, self._rules, self._width = requests, rules, streams
         self._samples: list[Sample] = []
+        self._unrecorded: deque[Exchange] = deque()
         self._unjudged: list[Sample] = []
         self._send_lags_ms = array("d")
         self._origin_ns, self._send_until_ns = 0, NEVER
@@ -136,6 +139,8 @@ class Loop(ABC):
             self._stop = Stop.INTERRUPTED
         busy_ns = max(0, time.thread_time_ns() - cpu_ns - streams.spun_ns)
         cpu_share = busy_ns / max(1, time.monotonic_ns() - self._origin_ns)
+        for exchange in self._unrecorded:
+            self._record(exchange)
         self._samples.sort(key=lambda sample: sample.start_s)
         cut_off = (streams.busy or self._awaits_requests) and self._stop not in (Stop.LOST_SERVER, Stop.INTERRUPTED)
         stop = Stop.OUT_OF_TIME if cut_off else self._stop
@@ -145,6 +150,7 @@ class Loop(ABC):
         streams, slo_unreachable, now_ns = self._streams, self._rules.slo_unreachable, self._origin_ns
         while self._busy and now_ns < deadline_ns:
             self._tick(now_ns)
+            self._record_later()
             streams.run_until(now_ns + _TICK_NS, even_if_idle=self._send_until_ns != NEVER or self._awaits_requests)
             streams.end_stalled()
             now_ns = time.monotonic_ns()
@@ -189,7 +195,14 @@ class Loop(ABC):
         if not self._go_on_talking(exchange):
             self._users[exchange.replica] -= 1
             self._on_slot_free(exchange)
-        self._agenda.later(partial(self._record, exchange))  # after the other slots that wait for a refill
+        self._unrecorded.append(exchange)
+        if len(self._unrecorded) >= _RECORDED_TOGETHER:
+            self._record_later()
+
+    def _record_later(self) -> None:
+        """After the other slots that wait for a refill."""
+        while self._unrecorded:
+            self._agenda.later(partial(self._record, self._unrecorded.popleft()))
 
     def _go_on_talking(self, exchange: Exchange) -> bool:
         if exchange in self._sessions:
