@@ -22,6 +22,7 @@ import tokendyno.wire
 spec = importlib.util.spec_from_file_location("tokendyno.wire._compiled_loop", sys.argv[1])
 sys.modules[spec.name] = tokendyno.wire._compiled_loop = importlib.util.module_from_spec(spec)
 
+from support.many_streams import answers_read_and_sent
 from support.read_loops import damaged, random_reads, random_stream, sample_from
 
 errors = collections.Counter()
@@ -35,6 +36,9 @@ for seed in range(int(sys.argv[2])):
     assert "callback" not in (sample["error_message"] or ""), seed  # how httptools reports an exception of ours
     errors[sample["error"]] += 1
 assert {None, "malformed reply", "stream cut"} <= errors.keys(), errors
+for seed in range(3):
+    read, sent = answers_read_and_sent("compiled", seed)
+    assert read == sent, seed
 """
 
 

@@ -22,6 +22,7 @@ from tokendyno.wire.endpoints import ENDPOINT_TYPES
 from tokendyno.wire.exchange import Exchange
 from tokendyno.wire.route import find_route, parse_url
 from tokendyno.wire.streams import Replica, Streams
+from tokendyno.wire.template import TEXTS as TEXTS_SEEN
 
 TEXTS = [" the", " of", "a", "7", '"', "\\", "\n", "é", "你好", "😀", "\0", '"}}]}\n\n', "\r\n0\r\n", " long" * 500]
 _WEIGHTS = [8, 8, *[1] * (len(TEXTS) - 3), 0.3]
@@ -101,6 +102,14 @@ def damaged(random, data):
     at = random.choice([random.randrange(len(data) + 1), random.randrange(5), max(0, len(data) - random.randrange(8))])
     new = random.choice([b"", b"0", b"f", b"F", b"ffffffffffffffffff", b"\r", b"\n", b'"', b"\\", b"\xff", data[:at]])
     return data[:at] + new + data[at + random.choice([0, 1, 1, 2, len(data)]) :]
+
+
+def bare_reader(reading, **settings):
+    """The compiled loop without `Streams` around it."""
+    from tokendyno.wire._compiled_loop import Reader
+
+    unused = dict.fromkeys(["epoll_fd", "first_tokens_fd", "poll_ns", "worth_a_wake", "a_slice", "bucket_bits"], 0)
+    return Reader(reading=reading, known_texts=TEXTS_SEEN, bytes_by_delay={}, step_ns=2**62, **unused | settings)
 
 
 class Link(NamedTuple):

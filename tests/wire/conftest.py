@@ -2,10 +2,10 @@ import socket
 
 import pytest
 
+from support.read_loops import bare_reader
 from tokendyno.wire import compiled
 from tokendyno.wire.exchange import Exchange
 from tokendyno.wire.poller import READ
-from tokendyno.wire.template import TEXTS
 
 _LONGEST_READ = 65536
 
@@ -16,7 +16,6 @@ def fed_through_the_read_loop():
     if not compiled.can_read([]):
         yield
         return
-    from tokendyno.wire._compiled_loop import Reader
 
     def feed(exchange, data, stamp, in_python=Exchange.feed):
         if not exchange._template or not 0 < len(data) <= _LONGEST_READ:
@@ -24,8 +23,7 @@ def fed_through_the_read_loop():
         server.sendall(data)
         earlier = len(exchange.stamps)
         reading = {client.fileno(): (None, exchange)}
-        for_turns = dict.fromkeys(["epoll_fd", "step_ns", "poll_ns", "worth_a_wake", "crowd", "bucket_bits"], 0)
-        reader = Reader(reading=reading, known_texts=TEXTS, bytes_by_delay={}, **for_turns)
+        reader = bare_reader(reading)
         _, _, missed, _ = reader.read_ready([(client.fileno(), READ)])
         reader.release_all()
         exchange.stamps[earlier:] = stamp * ((len(exchange.stamps) - earlier) // len(stamp))  # the test's own time

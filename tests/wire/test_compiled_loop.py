@@ -2,23 +2,29 @@
 
 import gc
 import random
+import select
 import shutil
 import signal
+import socket
 import ssl
 import subprocess
 import sys
 import threading
 import time
 import weakref
+from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
 
+from support.many_streams import answers_read_and_sent
 from support.mock_server import DONE, STREAM_HEAD, chunk, text
-from support.read_loops import linked, random_reads, random_stream, sample_from
+from support.read_loops import bare_reader, linked, random_reads, random_stream, sample_from
 from support.result_files import REFERENCE, needs_reference
+from tokendyno.core.samples import Request
 from tokendyno.wire import compiled
 from tokendyno.wire.clock import kernel_timestamps_available, stamps_to_ns
+from tokendyno.wire.endpoints import ENDPOINT_TYPES
 from tokendyno.wire.exchange import Exchange
 from tokendyno.wire.route import find_route, parse_url
 
@@ -98,6 +104,7 @@ def test_both_loops_give_the_same_sample_for_what_the_engines_sent():
         WORD + WORD[:-1],
         WORD + chunk(text("")),
         WORD.replace(b" a", b'"a'),
+        chunk(text(" aX")).replace(b"X", b"\0"),
     ],
 )
 def test_a_read_that_nearly_fits_goes_whole_to_python(odd, fed_in_python):
@@ -107,6 +114,32 @@ def test_a_read_that_nearly_fits_goes_whole_to_python(odd, fed_in_python):
             link.send(data)
             link.streams.run_until(0)
     assert fed_in_python[1:] == [odd]
+
+
+@on_both
+def test_each_of_many_streams_gets_its_own_events(loop):
+    read, sent = answers_read_and_sent(loop, seed=0)
+    assert read == sent
+    assert sum(map(len, sent)) > 5000
+
+
+@pytest.mark.parametrize(("urgent", "unserved"), [(None, 0), ("first token", 6), ("timer", 6), ("odd event", 4)])
+def test_a_long_turn_stops_between_its_slices_for_what_is_urgent(urgent, unserved):
+    with ExitStack() as stack:
+        poller, first_tokens = stack.enter_context(select.epoll()), stack.enter_context(select.epoll())
+        reading = {}
+        for number in range(6):
+            server, client = map(stack.enter_context, socket.socketpair())
+            exchange = Exchange(Request(b"", 10, 100), ENDPOINT_TYPES["chat"]("m", streamed=True), due_ns=0)
+            exchange.feed(STREAM_HEAD + WORD, bytes(16))
+            reading[client.fileno()] = None, exchange
+            server.sendall(chunk(DONE) if (urgent, number) == ("odd event", 0) else WORD)
+            poller.register(client, select.EPOLLIN)
+        if urgent == "first token":
+            first_tokens.register(client, select.EPOLLIN)
+        reader = bare_reader(reading, epoll_fd=poller.fileno(), first_tokens_fd=first_tokens.fileno(), a_slice=2)
+        *_, ready, _, left = reader.run_turns(0, 0, 0 if urgent == "timer" else 2**62, 0, 0)
+    assert (ready, [fd for fd, _ in left]) == (6, list(reading)[6 - unserved :])
 
 
 @on_both

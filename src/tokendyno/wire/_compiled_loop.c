@@ -18,7 +18,7 @@
 _Static_assert(sizeof(struct timespec) == 16, "clock.py reads a stamp as two 64-bit numbers");
 
 enum { READ_SIZE = 65536, MOST_READY = 1023, LONGEST_CHUNK = 2048, MILLISECOND = 1000000, SECOND = 1000000000 };
-enum { CACHE_LINE = 64, FIRST_ROOM = 64 };
+enum { CACHE_LINE = 64, FIRST_ROOM = 64, RECENT_BITS = 12 };
 enum { FAILED = -1, NO = 0, YES = 1 }; /* FAILED means that a Python exception is set */
 
 static PyObject *TEMPLATE, *ANSWER, *REASONING, *STAMPS, *RECEIVED; /* the names of Reply's attributes */
@@ -40,12 +40,18 @@ typedef struct {
 } Stream;
 
 typedef struct {
+    uint64_t key[2]; /* at most 15 bytes as they came, and their number in the last byte */
+    PyObject *text;
+} RecentText;
+
+typedef struct {
     PyObject_HEAD
     PyObject *reading, *known_texts, *bytes_by_delay;
     long long step_ns, poll_ns;
-    int epoll_fd, worth_a_wake, crowd, bucket_bits;
+    int epoll_fd, first_tokens_fd, worth_a_wake, a_slice, bucket_bits;
     Stream *streams; /* by socket */
     int room;
+    RecentText recent[1 << RECENT_BITS]; /* saves most look-ups in known_texts */
 } Reader;
 
 /* The reads that follow one poll. */
@@ -213,15 +219,32 @@ static int make_room_for_an_event(Stream *stream) {
     return YES;
 }
 
-/* Keeps an event, from the part of it that varies. Python decodes a text that it has not seen before. */
-static int keep_event(Stream *stream, const char *varying, Py_ssize_t size, struct timespec stamp, PyObject *known_texts) {
-    PyObject *raw = make_room_for_an_event(stream) == YES ? PyBytes_FromStringAndSize(varying, size) : NULL;
-    if (!raw) return FAILED;
-    PyObject *text = Py_XNewRef(PyDict_GetItem(known_texts, raw));
+/* The text of the part of an event that varies, or None. Python decodes one that it has not seen before. */
+static PyObject *text_of(Reader *reader, Stream *stream, const char *varying, Py_ssize_t size) {
+    uint64_t key[2] = {0};
+    RecentText *recent = NULL;
+    if (size < (Py_ssize_t)sizeof key) {
+        memcpy(key, varying, size);
+        ((char *)key)[sizeof key - 1] = size;
+        recent = &reader->recent[(key[0] + 31 * key[1]) * 0x9E3779B97F4A7C15 >> (64 - RECENT_BITS)]; /* Fibonacci hashing */
+        if (recent->key[0] == key[0] && recent->key[1] == key[1]) return Py_NewRef(recent->text);
+    }
+    PyObject *raw = PyBytes_FromStringAndSize(varying, size);
+    if (!raw) return NULL;
+    PyObject *text = Py_XNewRef(PyDict_GetItem(reader->known_texts, raw));
+    if (text && recent) {
+        Py_XDECREF(recent->text);
+        *recent = (RecentText){{key[0], key[1]}, Py_NewRef(text)};
+    }
     if (!text) text = PyObject_CallFunctionObjArgs(stream->read_text, raw, NULL);
     Py_DECREF(raw);
+    return text;
+}
+
+static int keep_event(Reader *reader, Stream *stream, const char *varying, Py_ssize_t size, struct timespec stamp) {
+    PyObject *text = make_room_for_an_event(stream) == YES ? text_of(reader, stream, varying, size) : NULL;
     if (!text) return FAILED;
-    if (!(PyUnicode_Check(text) && PyUnicode_GetLength(text) > 0)) {
+    if (!PyUnicode_CheckExact(text) || PyUnicode_GetLength(text) == 0) {
         Py_DECREF(text);
         return NO;
     }
@@ -230,7 +253,7 @@ static int keep_event(Stream *stream, const char *varying, Py_ssize_t size, stru
 }
 
 /* Keeps the events of a read if it is nothing but whole chunks that fit the template, and otherwise none of them. */
-static int keep_read(Stream *stream, const char *data, Py_ssize_t data_size, struct timespec stamp, PyObject *known_texts) {
+static int keep_read(Reader *reader, Stream *stream, const char *data, Py_ssize_t data_size, struct timespec stamp) {
     const char *at = data, *end = data + data_size;
     Py_ssize_t count_before = stream->count;
     int result = NO;
@@ -239,7 +262,7 @@ static int keep_read(Stream *stream, const char *data, Py_ssize_t data_size, str
         Py_ssize_t varying_size = size - stream->head_size - stream->tail_size;
         int fits = size > 2 && size <= end - at && varying_size > 0 && memcmp(at, stream->frame, stream->head_size) == 0 &&
                    memcmp(at + size - stream->tail_size, stream->frame + stream->head_size, stream->tail_size) == 0;
-        result = fits ? keep_event(stream, at + stream->head_size, varying_size, stamp, known_texts) : NO;
+        result = fits ? keep_event(reader, stream, at + stream->head_size, varying_size, stamp) : NO;
         if (result != YES) break;
         at += size;
     }
@@ -276,14 +299,10 @@ static int read_stream(Turn *turn, Stream *stream, int fd) {
     if (size < 0) return YES;
     if (size && !turn->size) turn->first_ns = to_ns(stamp);
     turn->size += size;
-    int result = keep_read(stream, buffer, size, stamp, turn->reader->known_texts);
+    int result = keep_read(turn->reader, stream, buffer, size, stamp);
     if (result != NO) return result;
     if (release(stream) == FAILED) return FAILED;
     return append_new(turn->missed, Py_BuildValue("iy#y#", fd, buffer, size, &stamp, (Py_ssize_t)sizeof stamp));
-}
-
-static int leave_unread(Turn *turn, int fd, unsigned mask) {
-    return append_new(turn->unread, Py_BuildValue("iI", fd, mask));
 }
 
 /* Reads the socket if it belongs to a reply that has a template, and has nothing to send. */
@@ -293,7 +312,7 @@ static int serve(Turn *turn, int fd, unsigned mask) {
     int is_held = stream->reply ? YES : hold(turn->reader, stream, fd);
     if (is_held == FAILED) return FAILED;
     if (is_held && !(mask & EPOLLOUT)) return read_stream(turn, stream, fd);
-    return release(stream) == YES ? leave_unread(turn, fd, mask) : FAILED;
+    return release(stream) == YES ? append_new(turn->unread, Py_BuildValue("iI", fd, mask)) : FAILED;
 }
 
 static int begin(Turn *turn) {
@@ -349,6 +368,33 @@ static int count_bytes(PyObject *bytes_by_delay, long long bucket, long long siz
     return result;
 }
 
+static int needs_python(Turn *turn) { return PyList_Size(turn->missed) || PyList_Size(turn->unread); }
+
+/* Between the slices of a long turn, as in Streams._read_crowd. */
+static int has_something_urgent(Turn *turn, long long timer_ns) {
+    struct epoll_event first_token;
+    return needs_python(turn) || timer_ns <= now_ns(CLOCK_MONOTONIC) || epoll_wait(turn->reader->first_tokens_fd, &first_token, 1, 0) != 0;
+}
+
+/* Returns how many of the sockets it has served, or FAILED. */
+static int serve_polled(Turn *turn, struct epoll_event *ready, int count, long long timer_ns) {
+    Reader *reader = turn->reader;
+    for (int index = 0; index < count; index++)
+        if (ready[index].data.fd < reader->room) __builtin_prefetch(&reader->streams[ready[index].data.fd]);
+    for (int index = 0; index < count; index++) {
+        if (count > reader->a_slice && index % reader->a_slice == 0 && has_something_urgent(turn, timer_ns)) return index;
+        if (serve(turn, ready[index].data.fd, ready[index].events) == FAILED) return FAILED;
+    }
+    return count;
+}
+
+static PyObject *list_of(struct epoll_event *ready, int count) {
+    PyObject *list = PyList_New(0);
+    for (int index = 0; list && index < count; index++)
+        if (append_new(list, Py_BuildValue("iI", ready[index].data.fd, ready[index].events)) == FAILED) Py_CLEAR(list);
+    return list;
+}
+
 static PyObject *run_turns(PyObject *self, PyObject *arguments) {
     Reader *reader = (Reader *)self;
     long long last_woke_ns, until_ns, timer_ns, wall_offset_ns, nap_ns;
@@ -357,7 +403,7 @@ static PyObject *run_turns(PyObject *self, PyObject *arguments) {
     struct epoll_event ready[MOST_READY];
     Turn turn = {.reader = reader};
     long long earlier_reads = 0, woke_ns = 0, wall_ns = 0, next_nap_ns = 0;
-    int count = 0, is_for_python = NO, result = begin(&turn);
+    int count = 0, served = 0, result = begin(&turn);
     while (result != FAILED) {
         long long left_ns = larger(0, timer_ns - now_ns(CLOCK_MONOTONIC));
         count = wait_for(reader->epoll_fd, ready, next_nap_ns, (left_ns < reader->poll_ns ? left_ns : reader->poll_ns) / MILLISECOND);
@@ -365,12 +411,10 @@ static PyObject *run_turns(PyObject *self, PyObject *arguments) {
         woke_ns = now_ns(CLOCK_MONOTONIC);
         wall_ns = now_ns(CLOCK_REALTIME);
 
-        is_for_python = count > reader->crowd || llabs(wall_ns - woke_ns - wall_offset_ns) >= reader->step_ns;
-        for (int index = 0; index < count; index++)
-            if (ready[index].data.fd < reader->room) __builtin_prefetch(&reader->streams[ready[index].data.fd]);
-        for (int index = 0; result != FAILED && index < count; index++)
-            result = (is_for_python ? leave_unread : serve)(&turn, ready[index].data.fd, ready[index].events);
-        if (result == FAILED || is_for_python || PyList_Size(turn.missed) || PyList_Size(turn.unread)) break;
+        int clock_has_stepped = llabs(wall_ns - woke_ns - wall_offset_ns) >= reader->step_ns;
+        served = clock_has_stepped ? 0 : serve_polled(&turn, ready, count, timer_ns);
+        if (served == FAILED) return finish(&turn, FAILED);
+        if (clock_has_stepped || served < count || needs_python(&turn)) break;
         if (woke_ns >= until_ns || timer_ns - now_ns(CLOCK_MONOTONIC) <= MILLISECOND) break;
 
         long long delay_ns = larger(0, larger(wall_ns - turn.first_ns, woke_ns - last_woke_ns - reader->poll_ns));
@@ -382,8 +426,8 @@ static PyObject *run_turns(PyObject *self, PyObject *arguments) {
         next_nap_ns = count < reader->worth_a_wake ? nap_ns : 0;
     }
     PyObject *reads = finish(&turn, result);
-    PyObject *was_served = is_for_python ? Py_False : Py_True;
-    return reads ? Py_BuildValue("LLLLiON", earlier_reads, last_woke_ns, woke_ns, wall_ns, count, was_served, reads) : NULL;
+    if (!reads) return NULL;
+    return Py_BuildValue("LLLLiNN", earlier_reads, last_woke_ns, woke_ns, wall_ns, count, reads, list_of(ready + served, count - served));
 }
 
 /* ---- The type ---- */
@@ -396,14 +440,15 @@ static PyObject *release_all(PyObject *self, PyObject *Py_UNUSED(nothing)) {
 }
 
 static PyObject *new_reader(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"epoll_fd", "reading", "known_texts", "bytes_by_delay", "step_ns", "poll_ns",
-                            "worth_a_wake", "crowd", "bucket_bits", NULL};
+    static char *names[] = {"epoll_fd", "first_tokens_fd", "reading", "known_texts", "bytes_by_delay", "step_ns", "poll_ns",
+                            "worth_a_wake", "a_slice", "bucket_bits", NULL};
     PyObject *reading, *known_texts, *bytes_by_delay;
     Reader *reader = (Reader *)PyType_GenericAlloc(type, 0);
     if (!reader) return NULL;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "iO!O!O!LLiii", names, &reader->epoll_fd, &PyDict_Type, &reading,
-                                     &PyDict_Type, &known_texts, &PyDict_Type, &bytes_by_delay, &reader->step_ns,
-                                     &reader->poll_ns, &reader->worth_a_wake, &reader->crowd, &reader->bucket_bits)) {
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "iiO!O!O!LLiii", names, &reader->epoll_fd, &reader->first_tokens_fd,
+                                     &PyDict_Type, &reading, &PyDict_Type, &known_texts, &PyDict_Type, &bytes_by_delay,
+                                     &reader->step_ns, &reader->poll_ns, &reader->worth_a_wake, &reader->a_slice,
+                                     &reader->bucket_bits)) {
         Py_DECREF(reader);
         return NULL;
     }
@@ -418,6 +463,7 @@ static void free_reader(PyObject *self) {
     PyObject *type = (PyObject *)Py_TYPE(self);
     for (int fd = 0; fd < reader->room; fd++) clear_stream(&reader->streams[fd]);
     free(reader->streams);
+    for (int index = 0; index < 1 << RECENT_BITS; index++) Py_XDECREF(reader->recent[index].text);
     Py_XDECREF(reader->reading);
     Py_XDECREF(reader->known_texts);
     Py_XDECREF(reader->bytes_by_delay);

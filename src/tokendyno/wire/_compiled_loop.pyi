@@ -18,13 +18,14 @@ class Reader:
         self,
         *,
         epoll_fd: int,
+        first_tokens_fd: int,
         reading: dict[int, tuple[Connection, Exchange]],
         known_texts: dict[bytes, str],
         bytes_by_delay: Counter[int],
         step_ns: int,
         poll_ns: int,
         worth_a_wake: int,
-        crowd: int,
+        a_slice: int,
         bucket_bits: int,
     ) -> None: ...
     def read_ready(self, ready: list[tuple[int, int]], /) -> Reads:
@@ -32,13 +33,13 @@ class Reader:
 
     def run_turns(
         self, woke_ns: int, until_ns: int, timer_ns: int, wall_offset_ns: int, nap_ns: int, /
-    ) -> tuple[int, int, int, int, int, bool, Reads]:
+    ) -> tuple[int, int, int, int, int, Reads, list[tuple[int, int]]]:
         """Polls and reads until a turn needs Python or is late, `until_ns` has come, or `timer_ns` is near.
 
         The caller finishes the last turn. It gets the number of earlier reads and the time of the poll before the
-        last. Then, of the last poll, it gets the monotonic time, the wall time, the number of ready sockets, whether
-        they were served, and the reads. A crowd is not served, nor is a poll after a step of the clock: all their
-        sockets are listed as unread, and are still held.
+        last. Then, of the last poll, it gets the monotonic time, the wall time, the number of ready sockets, the
+        reads, and the sockets that it has not come to. It stops early in a long turn if something is more urgent, and
+        does not begin after a step of the clock. The streams that it has not come to are still held.
         """
 
     def release_all(self) -> None:

@@ -23,5 +23,8 @@ class FirstTokens:
     def ready(self) -> list[tuple[int, int]]:
         return self._poller.poll(0) if self.awaited else []
 
+    def fileno(self) -> int:
+        return self._poller.fileno()
+
     def close(self) -> None:
         self._poller.close()

@@ -72,13 +72,14 @@ class Streams:
     def _new_reader(self) -> "_compiled_loop.Reader":
         return _compiled_loop.Reader(
             epoll_fd=self._poller.fileno(),
+            first_tokens_fd=self._first_tokens.fileno(),
             reading=self._reading,
             known_texts=TEXTS,
             bytes_by_delay=self._bytes_by_delay,
             step_ns=STEP_NS,
             poll_ns=_POLL_NS,
             worth_a_wake=_WORTH_A_WAKE,
-            crowd=_A_SLICE,
+            a_slice=_A_SLICE,
             bucket_bits=_DELAY_BUCKET_BITS,
         )
 
@@ -143,29 +144,30 @@ class Streams:
             ready = self._poll_until_timer()
         else:
             ready = poll(_POLL_S) or poll(0)  # after SIGSTOP, a poll that has timed out returns nothing without looking
-        self._read_polled(ready, time.monotonic_ns(), time.time_ns())
+        woke_ns, wall_ns = time.monotonic_ns(), time.time_ns()
+        if not -STEP_NS < wall_ns - woke_ns - self._wall_offset_ns < STEP_NS:
+            self._follow_clock()
+        size, oldest_ns = (self._read if len(ready) <= _A_SLICE else self._read_crowd)(ready, woke_ns)
+        self._count_delay(len(ready), size, wall_ns - oldest_ns, woke_ns)
         return len(ready)
 
     def _compiled_turns(self, reader: "_compiled_loop.Reader", until_ns: int) -> int:
         """Stays in the compiled loop while every event fits its template, and then finishes the last turn."""
         nap_ns = 0 if self._agenda.timers else int(self._nap_s * 1e9)
-        earlier_reads, self._woke_ns, woke_ns, wall_ns, ready, was_served, reads = reader.run_turns(
+        earlier_reads, self._woke_ns, woke_ns, wall_ns, ready, reads, unserved = reader.run_turns(
             self._woke_ns, until_ns, self._agenda.next_timer_ns, self._wall_offset_ns, nap_ns
         )
         self._reads += earlier_reads
-        if was_served:
-            size, oldest_ns = self._read_the_rest(reads, woke_ns)
-            self._count_delay(ready, size, wall_ns - oldest_ns, woke_ns)
-        else:
-            *_, unread = reads
-            self._read_polled(unread, woke_ns, wall_ns)
-        return ready
-
-    def _read_polled(self, ready: list[tuple[int, int]], woke_ns: int, wall_ns: int) -> None:
         if not -STEP_NS < wall_ns - woke_ns - self._wall_offset_ns < STEP_NS:
             self._follow_clock()
-        size, oldest_ns = (self._read if len(ready) <= _A_SLICE else self._read_crowd)(ready, woke_ns)
-        self._count_delay(len(ready), size, wall_ns - oldest_ns, woke_ns)
+        size, oldest_ns = self._read_the_rest(reads, woke_ns)
+        if unserved:
+            self._agenda.do_what_is_due()
+            more, first_ns = self._read_crowd(unserved, woke_ns)
+            oldest_ns = oldest_ns if size else first_ns
+            size += more
+        self._count_delay(ready, size, wall_ns - oldest_ns, woke_ns)
+        return ready
 
     def _count_delay(self, reads: int, size: int, age_ns: int, woke_ns: int) -> None:
         if size:
