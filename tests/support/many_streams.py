@@ -91,7 +91,6 @@ def answers_read_and_sent(loop, seed, at_once=150, requests=300):
                 if own.random() < 0.3:
                     agenda.later(lambda: None)
                 streams.run_until(0)
-                if own.random() < 0.1:
-                    streams._watched_ns = 0
                 streams.end_stalled()
+    assert streams.events_so_far == sum(map(len, server.sent.values()))
     return [exchange.answer for exchange in exchanges], [server.sent[number] for number in range(requests)]

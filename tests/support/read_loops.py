@@ -158,7 +158,7 @@ def sample_from(loop, api, reads):
                 link.streams._agenda.later(lambda: None)
             link.streams.run_until(0)
             if number % 7 == 6:  # as a watch does, between any two reads
-                link.streams._update_replies()
+                link.streams._update_replies(link.streams._reading)
         sent_ns.append(time.time_ns())
         link.server.close()
         while not exchange.ended:

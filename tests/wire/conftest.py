@@ -25,7 +25,7 @@ def fed_through_the_read_loop():
         reading = {client.fileno(): (None, exchange)}
         reader = bare_reader(reading)
         _, _, missed, _ = reader.read_ready([(client.fileno(), READ)])
-        reader.release_all()
+        reader.release(client.fileno())
         exchange.stamps[earlier:] = stamp * ((len(exchange.stamps) - earlier) // len(stamp))  # the test's own time
         return in_python(exchange, missed[0][1], stamp) if missed else None
 

@@ -214,7 +214,7 @@ def test_a_step_of_the_wall_clock_is_seen_between_two_events(loop):
 def test_a_watch_sees_every_event_that_was_read(loop):
     with linked(loop) as link:
         learn_template(link)
-        link.streams._timeout_ns = 50 * MS
+        link.streams._timeout_ns, link.streams._watch_groups = 50 * MS, 1
         for _ in range(4):
             time.sleep(0.06)
             link.send(WORD * 70)
@@ -239,12 +239,21 @@ def test_the_limit_on_events_holds_for_a_stream_that_ends_between_two_watches(lo
 
 
 @on_both
-def test_a_body_that_is_held_open_does_not_wait_for_the_next_watch(loop, monkeypatch):
-    monkeypatch.setattr("tokendyno.wire.streams._WATCHES_A_TIMEOUT", 1)
-    monkeypatch.setattr("tokendyno.wire.streams._RAREST_WATCH_NS", 60_000 * MS)
+def test_under_a_long_timeout_every_stream_is_watched_within_ten_ticks(loop):
     with linked(loop) as link:
         learn_template(link)
-        link.streams._watched_ns = time.monotonic_ns()
+        link.send(WORD)
+        link.streams.run_until(0)
+        for _ in range(10):
+            link.streams.end_stalled()
+        assert link.streams.events_so_far == 2
+
+
+@on_both
+def test_a_body_that_is_held_open_does_not_wait_for_the_next_watch(loop):
+    with linked(loop) as link:
+        learn_template(link)
+        link.streams._watch_groups = 10**6  # so that its turn never comes
         link.send(chunk(DONE))
         for pause_s in (0, 0.25):
             time.sleep(pause_s)
@@ -285,7 +294,7 @@ def test_the_compiled_loop_keeps_no_reference():
         for data in (WORD, WORD * 2, chunk(b": ping\n\n"), chunk(text("x" * 100))) * 200:
             link.send(data)
             link.streams.run_until(0)
-        link.streams._update_replies()
+        link.streams._update_replies(link.streams._reading)
         link.exchange.answer[1:] = []
         link.streams.restart_clock()
         return sys.getallocatedblocks() + sum(map(sys.getrefcount, shared))

@@ -432,11 +432,10 @@ static PyObject *run_turns(PyObject *self, PyObject *arguments) {
 
 /* ---- The type ---- */
 
-static PyObject *release_all(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    Reader *reader = (Reader *)self;
-    for (int fd = 0; fd < reader->room; fd++)
-        if (release(&reader->streams[fd]) == FAILED) return NULL;
-    Py_RETURN_NONE;
+static PyObject *release_socket(PyObject *self, PyObject *number) {
+    int fd;
+    Stream *stream = PyArg_Parse(number, "i", &fd) ? stream_of((Reader *)self, fd) : NULL;
+    return stream && release(stream) == YES ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *new_reader(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
@@ -474,7 +473,7 @@ static void free_reader(PyObject *self) {
 static PyMethodDef methods[] = {
     {"read_ready", read_ready, METH_O, NULL},
     {"run_turns", run_turns, METH_VARARGS, NULL},
-    {"release_all", release_all, METH_NOARGS, NULL},
+    {"release", release_socket, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };
 static PyType_Slot slots[] = {{Py_tp_new, new_reader}, {Py_tp_dealloc, free_reader}, {Py_tp_methods, methods}, {0, NULL}};

@@ -42,5 +42,5 @@ class Reader:
         does not begin after a step of the clock. The streams that it has not come to are still held.
         """
 
-    def release_all(self) -> None:
-        """Adds the events that it holds to their replies."""
+    def release(self, fd: int, /) -> None:
+        """Adds the events that it holds of this socket to their reply."""

@@ -27,8 +27,8 @@ class Exchange(Reply):
     """A reply, with its request and its timing. All times are monotonic nanoseconds."""
 
     __slots__ = (
-        "_last_byte_ns", "_last_token_ns", "_seen", "_stepped", "clock_running", "connect_ns", "due_ns",
-        "ended_ns", "lag_ns", "reconnects", "replica", "request", "sent_ns", "wall_offset_ns",
+        "_counted", "_last_byte_ns", "_last_token_ns", "_seen", "_stepped", "clock_running", "connect_ns",
+        "due_ns", "ended_ns", "lag_ns", "reconnects", "replica", "request", "sent_ns", "wall_offset_ns",
     )  # fmt: skip
 
     def __init__(self, request: Request, endpoint: Endpoint, due_ns: int, replica: int = 0) -> None:
@@ -41,6 +41,7 @@ class Exchange(Reply):
         self.connect_ns: int | None = None
         self.reconnects = 0
         self._seen = (0, 0)
+        self._counted = 0
         self._stepped = False
 
     @property
@@ -50,6 +51,11 @@ class Exchange(Reply):
     @property
     def _events(self) -> int:
         return len(self.answer) + len(self.blank_stamps) // 16
+
+    def count_new_events(self) -> int:
+        """Those with text, since the last call."""
+        before, self._counted = self._counted, len(self.answer)
+        return self._counted - before
 
     def watch(self, now_ns: int, timeout_ns: int) -> None:
         """Ends a stalled or endless stream. Called now and then, so that reads pay nothing for it."""

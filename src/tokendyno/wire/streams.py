@@ -29,7 +29,7 @@ _POLL_S, _POLL_NS = 0.005, 5_000_000  # short, so that a late return shows that 
 _SPIN_NS = 1_000_000  # before a timer
 _CONNECT_TIMEOUT_NS = 30_000_000_000
 _PROMPT_CLOSE_NS = 25_000_000
-_RAREST_WATCH_NS, _WATCHES_A_TIMEOUT = 500_000_000, 100
+_MOST_WATCH_GROUPS, _TIMEOUT_A_GROUP_S = 10, 5  # one group is watched at each tick
 _LONGEST_NAP_S, _NAP_SHARE = 0.0005, 0.05  # of the gap between one stream's events
 _FEWEST_A_NAP, _WORTH_A_WAKE = 2, 32  # events
 _A_SLICE = 64  # reads, which take under a millisecond
@@ -64,8 +64,9 @@ class Streams:
         self.spun_ns = 0  # waiting, though it shows as CPU time
         self._woke_ns = time.monotonic_ns()
         self._wall_offset_ns = wall_offset_ns()
-        self._watched_ns = self._events_of_ended = 0
-        self.events_so_far = 0  # as of the last watch
+        self._watch_groups = max(1, int(min(_MOST_WATCH_GROUPS, timeout_s / _TIMEOUT_A_GROUP_S)))
+        self._watched_group = 0
+        self.events_so_far = 0  # of each stream, as of its last watch
         self._awaiting_body_end: set[int] = set()  # their last event has come
         self._reader = self._new_reader() if compiled.can_read(routes) else None
 
@@ -275,25 +276,25 @@ class Streams:
         now_ns = time.monotonic_ns()
         self._choose_nap(now_ns)
         self._forget_answered(self._first_tokens.awaited)
-        # Watching a stream costs as much as reading several events, and a timeout need not be exact.
-        if now_ns - self._watched_ns >= min(_RAREST_WATCH_NS, self._timeout_ns // _WATCHES_A_TIMEOUT):
-            self._watched_ns = now_ns
-            self._update_replies()
-            self.events_so_far = self._events_of_ended + sum(len(reply.answer) for _, reply in self._reading.values())
-            self._watch(self._reading)
-        else:
-            self._watch(self._awaiting_body_end)  # they have no template, so the compiled loop does not hold them
+        self._watch()
         self._pool.give_up_if_started_before(now_ns - min(self._timeout_ns, _CONNECT_TIMEOUT_NS))
 
-    def _watch(self, fds: Iterable[int]) -> None:
+    def _watch(self) -> None:
+        """A group at a time: watching a stream costs as much as reading several events, and timeouts can wait."""
+        groups = self._watch_groups
+        group = self._watched_group = (self._watched_group + 1) % groups
+        fds = self._awaiting_body_end.union([fd for fd in self._reading if fd % groups == group])
+        self._update_replies(fds)
         for connection, exchange in [self._reading[fd] for fd in fds]:
+            self.events_so_far += exchange.count_new_events()
             exchange.watch(self._woke_ns, self._timeout_ns)  # as of the last read, in case this process was held up
             if exchange.ended:
                 self._end(connection, exchange, on_arrival=False)
 
-    def _update_replies(self) -> None:
+    def _update_replies(self, fds: Iterable[int]) -> None:
         if self._reader:
-            self._reader.release_all()
+            for fd in fds:
+                self._reader.release(fd)
 
     def client_load(self, cpu_share: float) -> ClientLoad:
         buckets = sorted(self._bytes_by_delay) or [0]
@@ -312,7 +313,7 @@ class Streams:
         )
 
     def close(self) -> None:
-        self._update_replies()
+        self._update_replies(self._reading)
         self._reading.clear()  # the garbage collector cannot see the compiled loop's reference to it
         self._pool.close()
         self._poller.close()
@@ -347,7 +348,7 @@ class Streams:
         del self._reading[connection.fd]
         self._first_tokens.forget(connection.fd)
         self._awaiting_body_end.discard(connection.fd)
-        self._events_of_ended += len(exchange.answer)
+        self.events_so_far += exchange.count_new_events()
         if exchange.keep_alive and not connection.sending:
             connection.served += 1
             self._pool.put_back(connection)
@@ -370,6 +371,6 @@ class Streams:
         if abs(step_ns) >= STEP_NS // 2:
             self._wall_offset_ns += step_ns
             self._clock_steps += 1
-            self._update_replies()
+            self._update_replies(self._reading)
             for _, exchange in self._reading.values():
                 exchange.follow_clock_step(step_ns)
