@@ -9,8 +9,7 @@ from tokendyno.analysis.objectives import judge
 from tokendyno.analysis.samples.columns import Samples
 from tokendyno.analysis.samples.store import AnySamples, as_columns
 from tokendyno.analysis.withholding import withhold
-from tokendyno.core.findings import Code
-from tokendyno.core.results import Caution, ClientLoad, Point, Stats
+from tokendyno.core.results import ClientLoad, Point, Stats
 from tokendyno.core.samples import FROM_ARRIVAL
 from tokendyno.core.slo import Slo
 
@@ -41,7 +40,7 @@ def check_client(point: Point, samples: AnySamples, slo: Slo | None) -> Point:
         return replace(point, client_bound=True, client_bound_reason=reason, queue_growth_rps=growth_rps)
     point = _with_lesser_effects(point, client, completed)
     point = client_pauses.check_percentiles(point, completed.stored.gaps)
-    return client_pauses.check_limits(point, latencies(completed), slo)
+    return client_pauses.check_limits(point, latencies(completed), slo) if slo else point
 
 
 def _with_lesser_effects(point: Point, client: ClientLoad, completed: Samples) -> Point:
@@ -55,11 +54,8 @@ def _with_lesser_effects(point: Point, client: ClientLoad, completed: Samples) -
         effects.append("ITL is unknown")
     if not effects:
         return point
-    caution = Caution(
-        Code.CLIENT_BOUND,
-        f"the client read 5% of the stream {client.read_delay_p95_ms:.0f} ms or more after it arrived, so "
-        f"{', and '.join(effects)}. The point still counts. Give the client more --workers or an idle core.",
-    )
+    cause = f"the client read 5% of the stream {client.read_delay_p95_ms:.0f} ms or more after it arrived"
+    caution = client_pauses.lesser_caution(f"{cause}, so {', and '.join(effects)}")
     return withhold(point, ("itl",) if loses_itl else (), caution)
 
 

@@ -36,10 +36,10 @@ def check_percentiles(point: Point, gaps: "GapTotals") -> Point:
     return point
 
 
-def check_limits(point: Point, latencies: Latencies | None, slo: Slo | None) -> Point:
+def check_limits(point: Point, latencies: Latencies | None, slo: Slo) -> Point:
     """Makes ITL unknown if stretched gaps might decide the verdict or the goodput, by a limit on each longest gap."""
     client = point.client
-    if not (client and client.stretched_gaps and latencies and slo) or "itl" in point.unknown_metrics:
+    if not (client and client.stretched_gaps and latencies) or "itl" in point.unknown_metrics:
         return point
     limits_ms = [limit.ms for limit in slo.limits if limit.metric == "itl" and not limit.statistic]
     if not limits_ms or "itl" not in latencies:
@@ -61,9 +61,11 @@ def _most_stretch_ms(client: ClientLoad) -> float:
     return client.read_delay_max_ms + _UNSEEN_DELAY_MS
 
 
+def lesser_caution(what_happened: str) -> Caution:
+    advice = "The point still counts. Give the client more --workers or an idle core."
+    return Caution(Code.CLIENT_BOUND, f"{what_happened}. {advice}")
+
+
 def _without_itl(point: Point, client: ClientLoad, effect: str) -> Point:
-    message = (
-        f"the client was held up for as long as {client.read_delay_max_ms:.0f} ms, which {effect}, so ITL is unknown. "
-        "The point still counts. Give the client more --workers or an idle core."
-    )
-    return withhold(point, ("itl",), Caution(Code.CLIENT_BOUND, message))
+    cause = f"the client was held up for as long as {client.read_delay_max_ms:.0f} ms"
+    return withhold(point, ("itl",), lesser_caution(f"{cause}, which {effect}, so ITL is unknown"))

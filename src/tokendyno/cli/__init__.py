@@ -58,7 +58,7 @@ def _root(
     """A dynamometer for LLM inference: how fast a server is, where to run it, and how far to trust the figures."""
 
 
-def _drop_flags(commands: typer.Typer, keep: str = "") -> None:
+def _drop_flags(commands: typer.Typer, keep: str) -> None:
     """Typer builds every command's flags at start-up, though a command or the list of them needs few or none."""
     for registered in commands.registered_commands:
         assert registered.callback

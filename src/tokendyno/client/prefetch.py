@@ -11,7 +11,7 @@ from tokendyno.core.samples import Request
 
 _MOST_BYTES_AHEAD = 64 << 20
 _BYTES_BESIDE_PAYLOAD = 200
-_LONGEST_HEAD_START_S = 12  # the GPUs stand idle meanwhile
+LONGEST_HEAD_START_S = 12  # the GPUs stand idle meanwhile
 _AHEAD_WITHOUT_END = 256
 _SPARE_SESSIONS = 8
 
@@ -20,7 +20,7 @@ _SPARE_SESSIONS = 8
 def prefetch(requests: Iterator[Request], endless: bool, streams: int, turns: int = 1) -> Iterator[Iterator[Request]]:
     """Where they are too many to hold, or have no end, a thread builds one more for each that is taken."""
     ready: queue.Queue[Request | Exception | None] = queue.Queue()
-    size, until_s, ahead = 0, time.monotonic() + _LONGEST_HEAD_START_S, []
+    size, until_s, ahead = 0, time.monotonic() + LONGEST_HEAD_START_S, []
     for request in requests:
         ahead.append(request)
         size += turns * len(request.payload) + _BYTES_BESIDE_PAYLOAD

@@ -146,8 +146,7 @@ class Streams:
         else:
             ready = poll(_POLL_S) or poll(0)  # after SIGSTOP, a poll that has timed out returns nothing without looking
         woke_ns, wall_ns = time.monotonic_ns(), time.time_ns()
-        if not -STEP_NS < wall_ns - woke_ns - self._wall_offset_ns < STEP_NS:
-            self._follow_clock()
+        self._follow_clock(woke_ns, wall_ns)
         size, oldest_ns = (self._read if len(ready) <= _A_SLICE else self._read_crowd)(ready, woke_ns)
         self._count_delay(len(ready), size, wall_ns - oldest_ns, woke_ns)
         return len(ready)
@@ -159,8 +158,7 @@ class Streams:
             self._woke_ns, until_ns, self._agenda.next_timer_ns, self._wall_offset_ns, nap_ns
         )
         self._reads += earlier_reads
-        if not -STEP_NS < wall_ns - woke_ns - self._wall_offset_ns < STEP_NS:
-            self._follow_clock()
+        self._follow_clock(woke_ns, wall_ns)
         size, oldest_ns = self._read_the_rest(reads, woke_ns)
         if unserved:
             self._agenda.do_what_is_due()
@@ -366,7 +364,9 @@ class Streams:
         exchange.sent_ns = time.monotonic_ns()
         self._report(exchange, exchange.sent_ns)
 
-    def _follow_clock(self) -> None:
+    def _follow_clock(self, woke_ns: int, wall_ns: int) -> None:
+        if -STEP_NS < wall_ns - woke_ns - self._wall_offset_ns < STEP_NS:
+            return
         step_ns = wall_offset_ns() - self._wall_offset_ns
         if abs(step_ns) >= STEP_NS // 2:
             self._wall_offset_ns += step_ns

@@ -7,6 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
+from tokendyno.client.prefetch import LONGEST_HEAD_START_S
 from tokendyno.client.request_writer import Draw
 from tokendyno.client.workers.messages import Draws, NoMore, Recall, Report
 from tokendyno.client.workers.peer import Peer
@@ -16,7 +17,6 @@ _REPORTS_AHEAD = 10  # in a closed loop, what a worker uses between so many repo
 _SECONDS_AHEAD = 4.0  # in an open one
 _A_MESSAGE, _BYTES_A_MESSAGE = 64, 1 << 18  # a worker reads one between two turns of its loop
 _LONGEST_TURN_S = 0.002  # then the coordinator reads its workers again
-_LONGEST_HEAD_START_S = 12
 
 
 class Dispatcher(ABC):
@@ -81,7 +81,7 @@ class AsNeeded(Dispatcher):
 
     def start(self) -> None:
         """In waves of one draw for each stream, so that the point begins with its first draws."""
-        workers, until_s = self._workers, time.monotonic() + _LONGEST_HEAD_START_S
+        workers, until_s = self._workers, time.monotonic() + LONGEST_HEAD_START_S
         wave = [worker for turn in range(workers[0].slots) for worker in workers if turn < worker.slots]
         while self.next_draw:
             for worker in wave:
@@ -160,7 +160,7 @@ class InTurn(Dispatcher):
         self._round_due_s = 0.0
 
     def start(self) -> None:
-        self._assign_for(0, _LONGEST_HEAD_START_S)
+        self._assign_for(0, LONGEST_HEAD_START_S)
         self._send_assigned()
 
     def note(self, worker: Peer, report: Report) -> None:

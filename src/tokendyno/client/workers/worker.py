@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
+from tokendyno.client.prefetch import LONGEST_HEAD_START_S
 from tokendyno.client.request_writer import Draw
 from tokendyno.client.workers.link import Link, WorkerLost
 from tokendyno.client.workers.messages import Clocks, Done, Draws, Failed, Ping, UseCounter, WorkerJob
@@ -17,8 +18,6 @@ from tokendyno.core.errors import TokendynoError
 from tokendyno.wire.route import tls_context
 from tokendyno.wire.streams import Replica
 from tokendyno.workload.source import PromptWriter
-
-_LONGEST_HEAD_START_S = 12  # the GPUs stand idle meanwhile
 
 
 def _with_tls(job: WorkerJob) -> list[Replica]:
@@ -33,7 +32,7 @@ def _with_tls(job: WorkerJob) -> list[Replica]:
 def _work(job: WorkerJob, link: Link, draws: list[Draw], tokens: PromptWriter) -> Done:
     job = job._replace(replicas=_with_tls(job))
     with closing(RequestQueue(draws, partial(job.writer.request, tokens=tokens), job.streams)) as queue:
-        queue.wait_for_head_start(_LONGEST_HEAD_START_S)
+        queue.wait_for_head_start(LONGEST_HEAD_START_S)
         if queue.error:
             raise queue.error
         outcome = job.make_loop(job, queue).run_for(link, queue, job)
