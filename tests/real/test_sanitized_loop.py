@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import tokendyno
-from tokendyno.wire.clock import kernel_timestamps_available
+from tokendyno.wire.kernel_timestamps import kernel_timestamps_available
 
 SOURCE = Path(tokendyno.__file__).parent / "wire" / "_compiled_loop.c"
 STREAMS = int(os.environ.get("TOKENDYNO_FUZZ_STREAMS", "600"))

@@ -16,10 +16,10 @@ from support.command import start, strict_json, wait_until
 from support.mock_server import CLOSE, DONE, answer, text
 from support.records import codes
 from tokendyno.core.samples import Request
-from tokendyno.wire.clock import kernel_timestamps_available
 from tokendyno.wire.closed_loop import ClosedLoop
 from tokendyno.wire.endpoints.completions import CompletionsEndpoint
 from tokendyno.wire.exchange import Exchange
+from tokendyno.wire.kernel_timestamps import kernel_timestamps_available
 from tokendyno.wire.loop import Rules, Stop
 from tokendyno.wire.route import find_route, parse_url
 from tokendyno.wire.streams import Replica, Streams

@@ -23,9 +23,10 @@ from support.read_loops import bare_reader, linked, random_reads, random_stream,
 from support.result_files import REFERENCE, needs_reference
 from tokendyno.core.samples import Request
 from tokendyno.wire import compiled
-from tokendyno.wire.clock import kernel_timestamps_available, stamps_to_ns
+from tokendyno.wire.clock import stamps_to_ns
 from tokendyno.wire.endpoints import ENDPOINT_TYPES
 from tokendyno.wire.exchange import Exchange
+from tokendyno.wire.kernel_timestamps import kernel_timestamps_available
 from tokendyno.wire.route import find_route, parse_url
 
 pytestmark = pytest.mark.skipif(

@@ -1,22 +1,15 @@
 """Receive stamps. They stay raw `timespec` bytes on the wall clock until their request ends."""
 
-import os
 import struct
-import sys
 import time
 
 import numpy as np
 from numpy.typing import NDArray
 
-SO_TIMESTAMPNS = 35  # Linux; Python's socket module has no name for it
 TIMESPEC = struct.Struct("qq")
 STEP_NS = 200_000  # a smaller change between the two clocks is taken for reading noise
 
 Nanoseconds = NDArray[np.int64]
-
-
-def kernel_timestamps_available() -> bool:
-    return sys.platform == "linux" and sys.maxsize > 2**32 and os.environ.get("TOKENDYNO_KERNEL_TIMESTAMPS") != "0"
 
 
 def stamp_now() -> bytes:

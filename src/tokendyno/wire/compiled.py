@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from importlib import import_module
 
-from tokendyno.wire.clock import kernel_timestamps_available
+from tokendyno.wire.kernel_timestamps import kernel_timestamps_available
 from tokendyno.wire.route import Route
 
 

@@ -8,14 +8,14 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from tokendyno.wire.clock import SO_TIMESTAMPNS, TIMESPEC, stamp_now
+from tokendyno.wire.clock import stamp_now
+from tokendyno.wire.kernel_timestamps import STAMP_SPACE, ask_for_timestamps
 from tokendyno.wire.poller import READ, WRITE
 from tokendyno.wire.route import Route
 
 _READ_SIZE = 65536
 _TLS_RECORD_SIZE = 16384
 _NOTHING = memoryview(b"")
-_STAMP_SPACE = socket.CMSG_SPACE(TIMESPEC.size)
 
 
 class Connection:
@@ -29,7 +29,7 @@ class Connection:
         self._socket.setblocking(False)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if kernel_timestamps:
-            self._socket.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
+            ask_for_timestamps(self._socket)
         self._recvmsg = self._socket.recvmsg
         self._outbox = _NOTHING
         self.fd = self._socket.fileno()
@@ -78,7 +78,7 @@ class Connection:
     def receive(self) -> bytes | None:
         """What has arrived: None for nothing, and no bytes at the end of the connection."""
         try:
-            data, ancillary, _, _ = self._recvmsg(_READ_SIZE, _STAMP_SPACE)
+            data, ancillary, _, _ = self._recvmsg(_READ_SIZE, STAMP_SPACE)
         except BlockingIOError:
             return None
         except OSError:

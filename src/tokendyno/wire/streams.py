@@ -12,12 +12,13 @@ from tokendyno.core.results import ClientLoad
 from tokendyno.core.samples import Fault
 from tokendyno.wire import compiled
 from tokendyno.wire.agenda import Agenda
-from tokendyno.wire.clock import STEP_NS, kernel_timestamps_available, stamp_to_ns, wall_offset_ns
+from tokendyno.wire.clock import STEP_NS, stamp_to_ns, wall_offset_ns
 from tokendyno.wire.connection import Connection
 from tokendyno.wire.connection_pool import ConnectionPool
 from tokendyno.wire.endpoints.base import Endpoint
 from tokendyno.wire.exchange import STALE_WITHIN_NS, Exchange
 from tokendyno.wire.first_tokens import FirstTokens
+from tokendyno.wire.kernel_timestamps import kernel_timestamps_available
 from tokendyno.wire.poller import READ, WRITE, new_poller
 from tokendyno.wire.route import Route
 from tokendyno.wire.template import TEXTS
