@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from support.mock_server import DONE, delta, text, usage
 from support.records import codes, sweep
 from support.replay import count_words, ending, made_at, one_event_each, point_of, with_count
+from tokendyno.core.results import ClientLoad
 from tokendyno.report import sentences
 
 E2E_MS = made_at(100)
@@ -147,6 +148,18 @@ def test_a_tool_call_that_comes_whole_has_no_tpot_and_is_not_buffered():
     point = point_of([(E2E_MS, with_count(100, **call("a " * 90))), *ending()])
     assert point.tpot_ms.mean is None
     assert warnings_of(point) == {"tpot_unknown"}
+
+
+@pytest.mark.parametrize(
+    ("read_delay_ms", "each_event", "cause"),
+    [(900, text(" word"), "The client read"), (0.2, text(" word"), "parser"), (900, delta(**call("a ")), "parser")],
+)
+def test_answers_that_a_late_client_read_at_once_are_not_blamed_on_a_parser(read_delay_ms, each_event, cause):
+    delays = dict.fromkeys(["read_delay_p50_ms", "read_delay_p95_ms", "read_delay_max_ms"], read_delay_ms)
+    client = ClientLoad(kernel_timestamps=True, cpu_share=1, **delays)
+    stream = [(made_at(3), each_event * 3), *ending(3)]
+    (caution,) = point_of(stream, max_tokens=3, client=client).cautions
+    assert cause in caution.message
 
 
 @TOKENIZERS

@@ -13,6 +13,7 @@ from tokendyno.core.quantities import format_number
 from tokendyno.core.results import Caution, Point
 
 _UNTIMED_SHARE = 0.25  # of the requests
+_LATE_READ_MS = 5.0
 _MOSTLY_BEFORE = 1.5  # a range of TPOT this wide leaves room for a third of the tokens before the first event
 _RUNNING_COUNTS = """--extra-body '{"stream_options": {"include_usage": true, "continuous_usage_stats": true}}'"""
 
@@ -51,7 +52,7 @@ def _check_tpot(point: Point, completed: Samples) -> Point:
     if untimed > _UNTIMED_SHARE * len(streamed):
         message = (
             f"{untimed:,} of {len(streamed):,} answers had all their tokens by the first event, so TPOT and ITL are "
-            "unknown. A tool-call parser may hold a whole call back. Use longer answers, or --endpoint completions."
+            f"unknown. {_why_all_at_once(point, streamed)}"
         )
         return withhold(point, ("tpot", "itl"), Caution(Code.TPOT_UNKNOWN, message))
     if not timed:
@@ -77,6 +78,16 @@ def _check_tpot(point: Point, completed: Samples) -> Point:
         metrics = ("tpot", "e2e")
         message += " No event shows when the answers ended, so E2E is unknown too."
     return withhold(point, metrics, Caution(Code.TPOT_UNKNOWN, message))
+
+
+def _why_all_at_once(point: Point, streamed: Samples) -> str:
+    delay_ms = point.client.read_delay_p95_ms if point.client else 0
+    if delay_ms > _LATE_READ_MS and not streamed.total("tool_calls") and (streamed["first_events"] > 1).any():
+        return (
+            f"The client read 5% of the stream {delay_ms:.0f} ms or more late, so it may have read their events "
+            "together. Give it more --workers or an idle core."
+        )
+    return "A tool-call parser may hold a whole call back. Use longer answers, or --endpoint completions."
 
 
 def _may_end_after_last_text(streamed: Samples) -> bool:
