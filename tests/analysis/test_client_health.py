@@ -151,6 +151,16 @@ def test_short_pauses_make_itl_unknown_only_if_they_may_decide_it(point, effect)
     assert [effect in caution.message for caution in found.cautions] == ([True] if effect else [])
 
 
+@pytest.mark.parametrize("late_first", [True, False])
+def test_a_stretched_gap_may_be_that_of_the_request_that_missed_no_other_limit(late_first):
+    times_ms = 10.0 * np.arange(1, 1001)
+    times_ms[500:510] = times_ms[509]
+    prompt, late = sample(*times_ms), sample(*times_ms + 900)
+    samples = [late, prompt] if late_first else [prompt, late]
+    found = checked(samples, Load(2), "itl<50ms,ttft<500ms", read_delay_max_ms=96, stretched_gaps=1)
+    assert found.unknown_metrics == ("itl",)
+
+
 @pytest.mark.parametrize(("stretched_gaps", "slo_met"), [(0, False), (1, None)])
 def test_a_limit_that_is_given_later_is_held_against_the_pauses_too(serve, monkeypatch, stretched_gaps, slo_met):
     monkeypatch.setattr("tokendyno.runner.point.check_client", lambda point, *_: point)  # other tests share the core

@@ -204,6 +204,36 @@ def test_runs_with_different_slos_keep_their_limits_under_another_attainment(scr
         assert_sweeps_agree(reader, reader.ask(0.6, pricing=pricing_of(prices)), Results(tuple(sweeps)), prices)
 
 
+def with_client_pauses(folder, draw):
+    for file in folder.glob("*/run.json"):
+        run = json.loads(file.read_text())
+        for stored in run["sweeps"][0]["points"]:
+            stored["summary"]["client"] = {
+                "kernel_timestamps": True,
+                "cpu_share": 0.5,
+                "read_delay_p50_ms": 0.1,
+                "read_delay_p95_ms": 0.2,
+                "read_delay_max_ms": draw.choice([0.3, 6]),
+                "stretched_gaps": draw.choice([0, 1, 3, 200]),
+            }
+        file.write_text(json.dumps(run))
+    return folder
+
+
+def test_a_typed_limit_on_itl_is_held_against_the_clients_pauses(scripts, tmp_path):
+    explained = 0
+    for seed in SEEDS[:20]:
+        draw = random.Random(seed)
+        folder = with_client_pauses(write_generated(seed, tmp_path), draw)
+        reader, prices = Reader(scripts, load(folder)), random_prices(draw)
+        for others in ("", ",ttft<60ms", ",p50:itl<15ms", ",tpot<18ms"):
+            typed = {"slo": f"itl<{draw.uniform(6, 22):.1f}ms{others}", "attainment": draw.choice(["50%", "90%"])}
+            answer = reader.ask(parse_slo(*typed.values()), pricing=pricing_of(prices))
+            assert_sweeps_agree(reader, answer, load(folder, **typed), prices)
+            explained += "Pauses of the client may be why" in json.dumps(answer["cards"])
+    assert explained >= 10
+
+
 def test_a_run_that_ran_out_of_tokens_does_not_end_a_search(scripts):
     """Too rare a case for the generator."""
 

@@ -4,6 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tokendyno.analysis import client_pauses
+from tokendyno.analysis.client_pauses import TOLERANCE
 from tokendyno.analysis.metrics import latencies, latencies_from_write
 from tokendyno.analysis.objectives import judge
 from tokendyno.analysis.samples.columns import Samples
@@ -13,7 +14,6 @@ from tokendyno.core.results import ClientLoad, Point, Stats
 from tokendyno.core.samples import FROM_ARRIVAL
 from tokendyno.core.slo import Slo
 
-_TOLERANCE = 0.05
 _BUSY_CPU_SHARE = 0.9
 _SHORTEST_CPU_WINDOW_S = 0.25
 _HARMLESS_LAG_MS = 2.0  # these two are within an ordinary scheduler's jitter
@@ -47,7 +47,7 @@ def _with_lesser_effects(point: Point, client: ClientLoad, completed: Samples) -
     """Adds a warning for client delays that leave the point's throughput and its verdict as they are."""
     effects = []
     error_ms = _ttft_error_ms(point, client, completed)
-    if error_ms > max(_HARMLESS_DELAY_MS, _TOLERANCE * _first_ms(point)):
+    if error_ms > max(_HARMLESS_DELAY_MS, TOLERANCE * _first_ms(point)):
         effects.append(f"TTFT may be {error_ms:.0f} ms too high, which is small against the SLO")
     loses_itl = _gaps_are_distorted(point, client, completed)
     if loses_itl:
@@ -72,7 +72,7 @@ def _late_refills(point: Point) -> str | None:
     """In a closed loop, a slot stands empty until it is refilled, and that lowers throughput."""
     lag_ms = point.lag_ms.mean or 0
     e2e_ms = point.e2e_ms.mean
-    if e2e_ms and lag_ms > max(_HARMLESS_LAG_MS, _TOLERANCE * e2e_ms):
+    if e2e_ms and lag_ms > max(_HARMLESS_LAG_MS, TOLERANCE * e2e_ms):
         return f"it sent requests {lag_ms:.1f} ms late on average, against a latency of {e2e_ms:.0f} ms"
     return None
 
@@ -84,11 +84,11 @@ def _late_arrivals(point: Point, lag: Stats, completed: Samples, slo: Slo | None
     if p99_ms <= _HARMLESS_LAG_MS:
         return None
     limit_ms = _tightest_limit_ms(slo)
-    shifts_arrivals = mean_ms > max(_HARMLESS_ARRIVAL_SHIFT_MS, _TOLERANCE * max(point.e2e_ms.mean or 0, limit_ms))
-    lowers_rate = mean_ms > max(_HARMLESS_LAG_MS, _TOLERANCE / 2 * 1000 * (point.duration_s or 0))
+    shifts_arrivals = mean_ms > max(_HARMLESS_ARRIVAL_SHIFT_MS, TOLERANCE * max(point.e2e_ms.mean or 0, limit_ms))
+    lowers_rate = mean_ms > max(_HARMLESS_LAG_MS, TOLERANCE / 2 * 1000 * (point.duration_s or 0))
     if (shifts_arrivals or lowers_rate) and mean_ms > _HARMLESS_LAG_MS:
         return f"it sent requests {mean_ms:.1f} ms late on average"
-    if slo and p99_ms > _TOLERANCE * limit_ms > 0 and _lag_decides(point, completed, slo, p99_ms):
+    if slo and p99_ms > TOLERANCE * limit_ms > 0 and _lag_decides(point, completed, slo, p99_ms):
         return f"it sent 1% of the requests {p99_ms:.0f} ms or more late, and the SLO is missed only because of that"
     return None
 
@@ -106,10 +106,10 @@ def _late_reads(point: Point, client: ClientLoad, completed: Samples, slo: Slo |
     delay_ms = client.read_delay_p95_ms
     is_saturated = client.cpu_share > _BUSY_CPU_SHARE and (point.duration_s or 0) > _SHORTEST_CPU_WINDOW_S
     # So far behind, the sockets may fill up and slow the server down.
-    if is_saturated and delay_ms > max(_HARMLESS_DELAY_MS, _TOLERANCE * (point.e2e_ms.mean or 0)):
+    if is_saturated and delay_ms > max(_HARMLESS_DELAY_MS, TOLERANCE * (point.e2e_ms.mean or 0)):
         return f"it used {client.cpu_share:.0%} of a core"
     decided_ms = max(_first_ms(point), _tightest_limit_ms(slo))
-    if _ttft_error_ms(point, client, completed) > max(_HARMLESS_DELAY_MS, _TOLERANCE * decided_ms):
+    if _ttft_error_ms(point, client, completed) > max(_HARMLESS_DELAY_MS, TOLERANCE * decided_ms):
         return f"it read 5% of the stream {delay_ms:.0f} ms or more after it arrived"
     return None
 
@@ -132,4 +132,4 @@ def _gaps_are_distorted(point: Point, client: ClientLoad, completed: Samples) ->
     if point.itl_ms.mean is None or client.read_delay_p95_ms <= max(_HARMLESS_DELAY_MS, point.itl_ms.mean / 2):
         return False
     shared = completed.stored.gaps.zeros
-    return not client.kernel_timestamps or shared > _TOLERANCE * (completed.total("events") or 0)
+    return not client.kernel_timestamps or shared > TOLERANCE * (completed.total("events") or 0)

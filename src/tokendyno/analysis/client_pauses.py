@@ -7,7 +7,7 @@ the stream to show in the p95 read delay still stretches one gap of every reques
 from collections import ChainMap
 from typing import TYPE_CHECKING
 
-from tokendyno.analysis.objectives import judge
+from tokendyno.analysis.objectives import judge, requests_within, unknown_metrics
 from tokendyno.analysis.withholding import withhold
 from tokendyno.core.findings import Code
 from tokendyno.core.results import Caution, ClientLoad, Point
@@ -17,7 +17,7 @@ from tokendyno.core.slo import Slo
 if TYPE_CHECKING:
     from tokendyno.analysis.gaps import GapTotals
 
-_TOLERANCE = 0.05
+TOLERANCE = 0.05  # the share by which the client's delays may change a figure
 _HARMLESS_STRETCH_MS = 5.0  # within an ordinary scheduler's jitter
 _UNSEEN_DELAY_MS = 5.0  # a pause may begin with a poll, whose wait is not counted as a delay
 
@@ -30,8 +30,8 @@ def check_percentiles(point: Point, gaps: "GapTotals") -> Point:
     for percent in (50, 90, 95, 99):
         if measured_ms := getattr(point.itl_ms, f"p{percent}"):
             rank = int((gaps.count - 1) * percent / 100) - client.stretched_gaps
-            lowest_ms = max(gaps.at_least(max(0, rank)), measured_ms - _most_stretch_ms(client))
-            if measured_ms - lowest_ms > max(_HARMLESS_STRETCH_MS, _TOLERANCE * measured_ms):
+            lowest_ms = max(gaps.at_least(max(0, rank)), measured_ms - most_stretch_ms(client))
+            if measured_ms - lowest_ms > max(_HARMLESS_STRETCH_MS, TOLERANCE * measured_ms):
                 return _without_itl(point, client, f"may have raised p{percent} ITL")
     return point
 
@@ -41,23 +41,28 @@ def check_limits(point: Point, latencies: Latencies | None, slo: Slo) -> Point:
     client = point.client
     if not (client and client.stretched_gaps and latencies) or "itl" in point.unknown_metrics:
         return point
-    limits_ms = [limit.ms for limit in slo.limits if limit.metric == "itl" and not limit.statistic]
-    if not limits_ms or "itl" not in latencies:
+    unknown = unknown_metrics(point, latencies)
+    limits = [limit for limit in slo.limits if not limit.statistic and limit.metric not in unknown]
+    itl_limits_ms = [limit.ms for limit in limits if limit.metric == "itl"]
+    if not itl_limits_ms or any(limit.metric not in latencies for limit in limits):
         return point
-    limit_ms = min(limits_ms)
+    limit_ms = min(itl_limits_ms)
     longest_ms = latencies["itl"].copy()
-    over_ms = longest_ms - limit_ms
-    (doubtful,) = ((over_ms > 0) & (over_ms <= _most_stretch_ms(client))).nonzero()
-    longest_ms[doubtful[: client.stretched_gaps]] = limit_ms
+    doubtful = (longest_ms > limit_ms) & (longest_ms <= limit_ms + most_stretch_ms(client))
+    for limit in limits:
+        if limit.metric != "itl":
+            doubtful &= requests_within(latencies, limit)
+    (doubtful_rows,) = doubtful.nonzero()
+    longest_ms[doubtful_rows[: client.stretched_gaps]] = limit_ms
     measured = judge(point, latencies, slo)
     at_best = judge(point, ChainMap({"itl": longest_ms}, latencies), slo)  # type: ignore[arg-type]  # it is only read
     lost_rps = (at_best.goodput_rps or 0) - (measured.goodput_rps or 0)
-    if at_best.slo_met == measured.slo_met and lost_rps <= _TOLERANCE * (at_best.goodput_rps or 0):
+    if at_best.slo_met == measured.slo_met and lost_rps <= TOLERANCE * (at_best.goodput_rps or 0):
         return point
     return _without_itl(point, client, "may be why requests missed the limit on ITL")
 
 
-def _most_stretch_ms(client: ClientLoad) -> float:
+def most_stretch_ms(client: ClientLoad) -> float:
     return client.read_delay_max_ms + _UNSEEN_DELAY_MS
 
 

@@ -1,7 +1,7 @@
 """Checks a point against an SLO."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -9,6 +9,10 @@ from tokendyno.analysis.capacity import is_overloaded
 from tokendyno.core.results import LimitCheck, Part, Point
 from tokendyno.core.samples import FROM_ARRIVAL, LATENCY_COLUMNS, Latencies, Sample, request_count
 from tokendyno.core.slo import Limit, Slo
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 # A one-token answer has no gaps, and so breaks no limit on them. One with no visible text does miss a TTFV limit.
 _MET_WHEN_ABSENT = ("tpot", "itl")
@@ -31,8 +35,7 @@ def judge(point: Point, latencies: Latencies | None, slo: Slo) -> Point:
         elif limit.statistic:
             checks.append(_check_statistic(point, limit, limit.statistic))
         else:
-            values = latencies[limit.metric]
-            within = (values <= limit.ms) | (np.isnan(values) & (limit.metric in _MET_WHEN_ABSENT))
+            within = requests_within(latencies, limit)
             good &= within
             share = int(within.sum()) / sent
             checks.append(LimitCheck(str(limit), share >= slo.attainment, share_within=share))
@@ -46,6 +49,13 @@ def judge(point: Point, latencies: Latencies | None, slo: Slo) -> Point:
         slo_met=_all_met(verdicts),
         slo_checks=tuple(checks),
     )
+
+
+def requests_within(latencies: Latencies, limit: Limit) -> "NDArray[np.bool_]":
+    import numpy as np
+
+    values = latencies[limit.metric]
+    return (values <= limit.ms) | (np.isnan(values) & (limit.metric in _MET_WHEN_ABSENT))
 
 
 def unknown_metrics(point: Point, latencies: Latencies | None) -> list[str]:

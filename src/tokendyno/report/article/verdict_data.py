@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tokendyno.analysis.capacity import is_overloaded
+from tokendyno.analysis.client_pauses import TOLERANCE, most_stretch_ms
 from tokendyno.analysis.cost import input_output_ratio
 from tokendyno.analysis.curve import FAILURE_LIMIT
 from tokendyno.analysis.levels import points_by_load
@@ -14,7 +15,7 @@ from tokendyno.analysis.objectives import unknown_metrics
 from tokendyno.analysis.operating_point import levels_with_user_speed, warnings_at
 from tokendyno.analysis.search import max_load
 from tokendyno.core.load import Load
-from tokendyno.core.results import OWN_TOOL, Peak, Point, Sweep
+from tokendyno.core.results import OWN_TOOL, ClientLoad, Peak, Point, Sweep
 from tokendyno.core.samples import request_count
 from tokendyno.core.setup import number_fact
 from tokendyno.core.slo import METRICS
@@ -99,12 +100,19 @@ def _run(point: Point, sweep: Sweep, counted: Sequence[Point], requests: Request
         "endedEarly": bool(point.ended_early),
         "byLoadgen": bool(point.loadgen),
         "unknown": unknown_metrics(point, latencies) if latencies else None,
+        "pauses": _pauses(point.client),
         "recordedGoodput": point.goodput_rps if goodput_is_recorded else None,
         "stats": {metric: figures for metric, figures in stats.items() if figures},
         "requestCount": request_count(latencies) if latencies else None,
         "requests": requests.packed(point),
     }
     return _without_gaps(run)
+
+
+def _pauses(client: ClientLoad | None) -> Data | None:
+    if not (client and client.stretched_gaps):
+        return None
+    return {"stretchedGaps": client.stretched_gaps, "mostStretchMs": most_stretch_ms(client), "tolerance": TOLERANCE}
 
 
 def _without_gaps(data: Data) -> Data:

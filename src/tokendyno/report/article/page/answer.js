@@ -37,7 +37,12 @@ function rejudgedWords(sweep, rules) {
     details.push("The search chose its levels for other limits. A new one may find a higher level.");
   if (sweep.bestGoodput && !sweep.isSearch)
     details.push(`Goodput is highest at ${sweep.bestGoodput.load}: ${figure(sweep.bestGoodput.goodput)} req/s.`);
-  const small = sweep.levels.filter((level) => level.warnings.length > level.lastingWarnings.length);
+  const paused = sweep.levels.filter(({ itlInDoubt }) => itlInDoubt);
+  if (paused.length)
+    warnings.push(
+      `Pauses of the client may be why requests missed the limit on ITL, at ${paused.map(({ short }) => short).join(", ")}. That limit is not judged there.`,
+    );
+  const small = sweep.levels.filter((level) => level.hasFewSamples && !level.lastingWarnings.includes("few_samples"));
   if (small.length)
     warnings.push(
       `${rules.headlines.few_samples}, at ${small.map(({ short }) => short).join(", ")}. It takes ${fewestRequests(sweep.slo)}.`,

@@ -48,13 +48,35 @@ function requestsWithin(run, limits) {
   return kept ? (within * run.requestCount) / kept : 0;
 }
 
-// analysis.objectives.judge
 function judge(run, slo) {
   if (!hasLatencies(run, slo)) return judgeBySummary(run, slo);
+  const measured = judgeByRequests(run, slo, goodRequests(run, slo));
+  if (!pausesMayDecide(run, slo, measured)) return measured;
+  const withoutItl = { ...run, unknown: [...run.unknown, "itl"] };
+  return { ...judgeByRequests(withoutItl, slo, goodRequests(withoutItl, slo)), itlInDoubt: true };
+}
+
+function goodRequests(run, { limits }) {
+  const forEachRequest = limits.filter(({ metric, statistic }) => !statistic && !run.unknown.includes(metric));
+  return requestsWithin(run, forEachRequest);
+}
+
+// analysis.client_pauses.check_limits
+function pausesMayDecide(run, slo, measured) {
+  if (!run.pauses) return false;
+  const { stretchedGaps, mostStretchMs, tolerance } = run.pauses;
+  const looser = slo.limits.map((each) => (each.metric === "itl" ? { ...each, ms: each.ms + mostStretchMs } : each));
+  const mostGood = Math.min(goodRequests(run, { limits: looser }), goodRequests(run, slo) + stretchedGaps);
+  const atBest = judgeByRequests(run, slo, mostGood);
+  const lostRps = (atBest.goodput ?? 0) - (measured.goodput ?? 0);
+  return atBest.met !== measured.met || lostRps > tolerance * (atBest.goodput ?? 0);
+}
+
+// analysis.objectives.judge
+function judgeByRequests(run, slo, good) {
   const known = slo.limits.filter(({ metric }) => !run.unknown.includes(metric));
   const unknown = slo.limits.filter((limit) => !known.includes(limit));
   const forEachRequest = known.filter(({ statistic }) => !statistic);
-  const good = requestsWithin(run, forEachRequest);
   const verdicts = [good / Math.max(1, run.requestCount + run.failed) >= slo.attainment, !run.overloaded];
   for (const { metric, statistic, ms } of known.filter((limit) => limit.statistic)) {
     const value = run.stats[metric]?.[statistic];
@@ -94,12 +116,18 @@ function judgeLevel(level, slo) {
   const isTooSmall = (run) =>
     run.completed > 0 && run.completed < fewestRequests(slo) && !run.byLoadgen && (!run.endedEarly || run.met);
   const hasFewSamples = Boolean(slo) && runs.some(isTooSmall);
+  const itlInDoubt = runs.some((run) => run.itlInDoubt);
+  const warnings = new Set(level.lastingWarnings);
+  if (itlInDoubt) warnings.add("client_bound");
+  if (hasFewSamples) warnings.add("few_samples");
   return {
     ...level,
     runs,
+    itlInDoubt,
+    hasFewSamples,
     met: isJudged ? counted.every(({ met }) => met) : null,
     goodput: goodputs.length ? goodputs.reduce((sum, goodput) => sum + goodput) / goodputs.length : null,
-    warnings: [...new Set([...level.lastingWarnings, ...(hasFewSamples ? ["few_samples"] : [])])],
+    warnings: [...warnings],
   };
 }
 
