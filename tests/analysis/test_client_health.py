@@ -8,14 +8,16 @@ import pytest
 from msgspec.structs import replace
 
 import tokendyno
+from support import records
 from support.mock_server import DONE, text
 from support.records import sample
 from support.replay import ending, made_at, one_event_each, sample_of
 from tokendyno.analysis.client_health import check_client
 from tokendyno.analysis.metrics import stats, summarise
 from tokendyno.analysis.token_times import account_for_tokens
+from tokendyno.core.findings import Code
 from tokendyno.core.load import Load
-from tokendyno.core.results import ClientLoad
+from tokendyno.core.results import Caution, ClientLoad
 from tokendyno.core.slo import parse_slo
 
 pytestmark = pytest.mark.judges_the_client
@@ -110,6 +112,37 @@ def test_late_arrivals_are_judged_against_the_limit(lag_ms, ttft_ms, slo, bound)
     assert open_loop([lag_ms] * 200, ttft_ms, slo).client_bound is bound
 
 
+@pytest.mark.parametrize(("lag_ms", "slo", "warned"), [(170, None, True), (20, None, False), (170, "ttft<5s", False)])
+def test_a_few_late_arrivals_are_named_since_a_limit_may_be_given_later(lag_ms, slo, warned):
+    point = open_loop([0] * 196 + [lag_ms] * 4, ttft_ms=40, slo=slo)
+    assert point.trusted
+    assert ["170 ms or more late" in caution.message for caution in point.cautions] == [True] * warned
+
+
+@pytest.mark.parametrize(
+    ("slow_stream", "stretched_gaps", "warned"),
+    [(MERGED_FIRST, 1, True), (MERGED_FIRST, 0, False), ([(ms + 60, data) for ms, data in MERGED_LATER], 1, False)],
+    ids=["the client merged them", "the server sent them together", "the first token kept its time"],
+)
+def test_a_pause_that_may_have_raised_the_highest_ttfts_is_named(slow_stream, stretched_gaps, warned):
+    """One request in twenty has a TTFT of 160 ms, and the others have 100."""
+    samples = [sample_of(stream, 100) for stream in [EVEN] * 19 + [slow_stream]]
+    account_for_tokens(samples, lambda _: None)
+    point = checked(samples, Load(4), read_delay_max_ms=60, stretched_gaps=stretched_gaps)
+    assert point.trusted
+    assert ["p99 TTFT from as little as 100 ms" in caution.message for caution in point.cautions] == [True] * warned
+
+
+def test_every_effect_of_the_client_is_named_at_its_own_level():
+    both = (Caution(Code.CLIENT_BOUND, "on ITL."), Caution(Code.CLIENT_BOUND, "on TTFT."))
+    found = records.sweep([records.point(1, 100, cautions=both[:1]), records.point(2, 200, cautions=both)]).findings
+    assert [finding.message for finding in found if finding.code == Code.CLIENT_BOUND] == [
+        "At concurrency 1, on ITL.",
+        "At concurrency 2, on ITL.",
+        "At concurrency 2, on TTFT.",
+    ]
+
+
 @pytest.mark.parametrize("cap", [None, 500])
 def test_a_client_that_falls_behind_is_not_a_queue_in_the_server(cap):
     point = open_loop([10.0 * index for index in range(200)], ttft_ms=4, cap=cap)
@@ -158,7 +191,12 @@ def test_a_stretched_gap_may_be_that_of_the_request_that_missed_no_other_limit(l
     prompt, late = sample(*times_ms), sample(*times_ms + 900)
     samples = [late, prompt] if late_first else [prompt, late]
     found = checked(samples, Load(2), "itl<50ms,ttft<500ms", read_delay_max_ms=96, stretched_gaps=1)
-    assert found.unknown_metrics == ("itl",)
+    assert "goodput may be as high as 0.0917 req/s" in found.cautions[0].message  # one request in 10.9 s
+
+
+def test_a_limit_that_is_missed_even_without_the_pauses_stays_missed():
+    found = paused(every=1000, pause_ms=30, slo="itl<5ms", stretched_gaps=1)
+    assert found.unknown_metrics == ()
 
 
 @pytest.mark.parametrize(("stretched_gaps", "slo_met"), [(0, False), (1, None)])

@@ -49,6 +49,7 @@ ASK = """([data, choices]) => {
                 ({label, rank, reason, tied, behindPct, cost, id: sweep.id, load: level?.load})),
         })),
         cards: cardsOf(view, page),
+        notes: view.rankings.flatMap(ranking => [...rankingNotes(ranking)]),
         counts: warningCounts(view, page),
         plots: plots.filter(({rows}) => rows.length > 1)
             .map(({chart, rows, styles}) => ({name: chart.name, rows, styles})),
@@ -220,8 +221,12 @@ def with_client_pauses(folder, draw):
     return folder
 
 
+def about_the_client(notes):
+    return {note for note in notes if note.startswith("The client")}
+
+
 def test_a_typed_limit_on_itl_is_held_against_the_clients_pauses(scripts, tmp_path):
-    explained = 0
+    explained = noted = 0
     for seed in SEEDS[:20]:
         draw = random.Random(seed)
         folder = with_client_pauses(write_generated(seed, tmp_path), draw)
@@ -229,9 +234,12 @@ def test_a_typed_limit_on_itl_is_held_against_the_clients_pauses(scripts, tmp_pa
         for others in ("", ",ttft<60ms", ",p50:itl<15ms", ",tpot<18ms"):
             typed = {"slo": f"itl<{draw.uniform(6, 22):.1f}ms{others}", "attainment": draw.choice(["50%", "90%"])}
             answer = reader.ask(parse_slo(*typed.values()), pricing=pricing_of(prices))
-            assert_sweeps_agree(reader, answer, load(folder, **typed), prices)
+            results = load(folder, **typed)
+            assert_sweeps_agree(reader, answer, results, prices)
+            assert about_the_client(answer["notes"]) == about_the_client(rank(results).notes)
+            noted += bool(about_the_client(answer["notes"]))
             explained += "Pauses of the client may be why" in json.dumps(answer["cards"])
-    assert explained >= 10
+    assert min(explained, noted) >= 10
 
 
 def test_a_run_that_ran_out_of_tokens_does_not_end_a_search(scripts):

@@ -172,6 +172,19 @@ def test_time_away_from_the_sockets_is_a_delay_even_if_the_last_bytes_are_fresh(
 
 
 @on_both
+def test_a_pause_between_the_poll_and_the_end_of_the_reads_is_a_delay(loop, monkeypatch):
+    monkeypatch.setattr("tokendyno.wire.template._decode_text", lambda _: time.sleep(0.1) or " slow")
+    with linked(loop) as link:
+        learn_template(link)
+        link.send(chunk(text(f" which the {loop} loop has never seen")))
+        link.streams.restart_clock()
+        link.streams.run_until(time.monotonic_ns() + 200 * MS)  # the polls after the pause find nothing
+    assert link.exchange.answer == [" a", " slow"]
+    assert link.streams.client_load(0).read_delay_max_ms >= 99.9
+    assert link.streams.client_load(0).stretched_gaps == 1
+
+
+@on_both
 def test_waiting_for_a_slow_server_is_no_delay(loop):
     with linked(loop) as link:
         learn_template(link)

@@ -1,10 +1,10 @@
 """Whether the client's own delays distorted a point, judged against the figures and limits that they could change."""
 
-import numpy as np
 from msgspec.structs import replace
 
 from tokendyno.analysis import client_pauses
 from tokendyno.analysis.client_pauses import TOLERANCE
+from tokendyno.analysis.late_first_tokens import check_ttft_percentiles, mean_ttft_error_ms
 from tokendyno.analysis.metrics import latencies, latencies_from_write
 from tokendyno.analysis.objectives import judge
 from tokendyno.analysis.samples.columns import Samples
@@ -39,6 +39,7 @@ def check_client(point: Point, samples: AnySamples, slo: Slo | None) -> Point:
         growth_rps = None if point.concurrency else point.queue_growth_rps
         return replace(point, client_bound=True, client_bound_reason=reason, queue_growth_rps=growth_rps)
     point = _with_lesser_effects(point, client, completed)
+    point = _with_some_late_arrivals(point, client, slo)
     point = client_pauses.check_percentiles(point, completed.stored.gaps)
     return client_pauses.check_limits(point, latencies(completed), slo) if slo else point
 
@@ -46,9 +47,11 @@ def check_client(point: Point, samples: AnySamples, slo: Slo | None) -> Point:
 def _with_lesser_effects(point: Point, client: ClientLoad, completed: Samples) -> Point:
     """Adds a warning for client delays that leave the point's throughput and its verdict as they are."""
     effects = []
-    error_ms = _ttft_error_ms(point, client, completed)
+    error_ms = mean_ttft_error_ms(point, client, completed)
     if error_ms > max(_HARMLESS_DELAY_MS, TOLERANCE * _first_ms(point)):
         effects.append(f"TTFT may be {error_ms:.0f} ms too high, which is small against the SLO")
+    else:
+        point = check_ttft_percentiles(point, client, completed)
     loses_itl = _gaps_are_distorted(point, client, completed)
     if loses_itl:
         effects.append("ITL is unknown")
@@ -57,6 +60,16 @@ def _with_lesser_effects(point: Point, client: ClientLoad, completed: Samples) -
     cause = f"the client read 5% of the stream {client.read_delay_p95_ms:.0f} ms or more after it arrived"
     caution = client_pauses.lesser_caution(f"{cause}, so {', and '.join(effects)}")
     return withhold(point, ("itl",) if loses_itl else (), caution)
+
+
+def _with_some_late_arrivals(point: Point, client: ClientLoad, slo: Slo | None) -> Point:
+    """They change no figure from the write, but a limit that is given later counts them."""
+    lag_ms = (client.send_lag_ms or Stats()).p99 or 0
+    if lag_ms <= max(_HARMLESS_ARRIVAL_SHIFT_MS, TOLERANCE * max(_first_ms(point), _tightest_limit_ms(slo))):
+        return point
+    effect = "A limit on TTFT or E2E counts that wait, and may be missed for that reason alone"
+    cause = f"the client sent 1% of the requests {lag_ms:.0f} ms or more late"
+    return withhold(point, (), client_pauses.lesser_caution(f"{cause}. {effect}"))
 
 
 def _first_ms(point: Point) -> float:
@@ -109,22 +122,9 @@ def _late_reads(point: Point, client: ClientLoad, completed: Samples, slo: Slo |
     if is_saturated and delay_ms > max(_HARMLESS_DELAY_MS, TOLERANCE * (point.e2e_ms.mean or 0)):
         return f"it used {client.cpu_share:.0%} of a core"
     decided_ms = max(_first_ms(point), _tightest_limit_ms(slo))
-    if _ttft_error_ms(point, client, completed) > max(_HARMLESS_DELAY_MS, TOLERANCE * decided_ms):
+    if mean_ttft_error_ms(point, client, completed) > max(_HARMLESS_DELAY_MS, TOLERANCE * decided_ms):
         return f"it read 5% of the stream {delay_ms:.0f} ms or more after it arrived"
     return None
-
-
-def _ttft_error_ms(point: Point, client: ClientLoad, completed: Samples) -> float:
-    """With kernel timestamps, a first token that is read late keeps its true time, unless later ones joined it."""
-    delay_ms = client.read_delay_p95_ms
-    if not client.kernel_timestamps:
-        return delay_ms
-    pace_ms = np.zeros(len(completed)) if "tpot" in point.unknown_metrics else completed.or_zero("tpot_ms")
-    pace_ms[pace_ms == 0] = delay_ms
-    joined = completed["first_events"] - 1
-    joined[np.isnan(joined)] = 0
-    errors_ms = np.multiply(joined, pace_ms, out=joined)
-    return float(np.minimum(errors_ms, delay_ms, out=errors_ms).mean())
 
 
 def _gaps_are_distorted(point: Point, client: ClientLoad, completed: Samples) -> bool:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tokendyno.analysis.gaps import GapTotals
 
 TOLERANCE = 0.05  # the share by which the client's delays may change a figure
+PERCENTS = (50, 90, 95, 99)
 _HARMLESS_STRETCH_MS = 5.0  # within an ordinary scheduler's jitter
 _UNSEEN_DELAY_MS = 5.0  # a pause may begin with a poll, whose wait is not counted as a delay
 
@@ -27,17 +28,17 @@ def check_percentiles(point: Point, gaps: "GapTotals") -> Point:
     client = point.client
     if not (client and client.stretched_gaps):
         return point
-    for percent in (50, 90, 95, 99):
+    for percent in PERCENTS:
         if measured_ms := getattr(point.itl_ms, f"p{percent}"):
             rank = int((gaps.count - 1) * percent / 100) - client.stretched_gaps
             lowest_ms = max(gaps.at_least(max(0, rank)), measured_ms - most_stretch_ms(client))
-            if measured_ms - lowest_ms > max(_HARMLESS_STRETCH_MS, TOLERANCE * measured_ms):
+            if is_much_lower(lowest_ms, measured_ms):
                 return _without_itl(point, client, f"may have raised p{percent} ITL")
     return point
 
 
 def check_limits(point: Point, latencies: Latencies | None, slo: Slo) -> Point:
-    """Makes ITL unknown if stretched gaps might decide the verdict or the goodput, by a limit on each longest gap."""
+    """Under a limit on each longest gap, stretched gaps might decide the verdict, or only lower the goodput."""
     client = point.client
     if not (client and client.stretched_gaps and latencies) or "itl" in point.unknown_metrics:
         return point
@@ -56,10 +57,17 @@ def check_limits(point: Point, latencies: Latencies | None, slo: Slo) -> Point:
     longest_ms[doubtful_rows[: client.stretched_gaps]] = limit_ms
     measured = judge(point, latencies, slo)
     at_best = judge(point, ChainMap({"itl": longest_ms}, latencies), slo)  # type: ignore[arg-type]  # it is only read
-    lost_rps = (at_best.goodput_rps or 0) - (measured.goodput_rps or 0)
-    if at_best.slo_met == measured.slo_met and lost_rps <= TOLERANCE * (at_best.goodput_rps or 0):
+    if at_best.slo_met != measured.slo_met:
+        return _without_itl(point, client, "may be why requests missed the limit on ITL")
+    most_rps = at_best.goodput_rps or 0
+    if most_rps - (measured.goodput_rps or 0) <= TOLERANCE * most_rps:
         return point
-    return _without_itl(point, client, "may be why requests missed the limit on ITL")
+    caution = lesser_caution(f"{held_up(client)}, so under {slo} the goodput may be as high as {most_rps:.3g} req/s")
+    return point if caution in point.cautions else withhold(point, (), caution)
+
+
+def is_much_lower(lowest_ms: float, measured_ms: float) -> bool:
+    return measured_ms - lowest_ms > max(_HARMLESS_STRETCH_MS, TOLERANCE * measured_ms)
 
 
 def most_stretch_ms(client: ClientLoad) -> float:
@@ -71,6 +79,9 @@ def lesser_caution(what_happened: str) -> Caution:
     return Caution(Code.CLIENT_BOUND, f"{what_happened}. {advice}")
 
 
+def held_up(client: ClientLoad) -> str:
+    return f"the client was held up for as long as {client.read_delay_max_ms:.0f} ms"
+
+
 def _without_itl(point: Point, client: ClientLoad, effect: str) -> Point:
-    cause = f"the client was held up for as long as {client.read_delay_max_ms:.0f} ms"
-    return withhold(point, ("itl",), lesser_caution(f"{cause}, which {effect}, so ITL is unknown"))
+    return withhold(point, ("itl",), lesser_caution(f"{held_up(client)}, which {effect}, so ITL is unknown"))

@@ -11,6 +11,7 @@ from tokendyno.analysis.cost import NO_GPU_COUNT, usd_per_mtok
 from tokendyno.analysis.groups import Group, check_facts, groups_by, single_groups, varied_axes
 from tokendyno.analysis.pooling import Pool, pool_runs
 from tokendyno.analysis.rivals import Rivals, rivals_among
+from tokendyno.core.findings import Code
 from tokendyno.core.model_names import precision_of
 from tokendyno.core.prices import GpuPrices
 from tokendyno.core.rank_row import RankRow
@@ -60,6 +61,7 @@ def rank_results(
         notes += [pool.note for own in pools for pool in own if pool.note]
         rows += table
         notes += _notes(rivals, condition, table)
+        notes += _notes_on_the_client(rivals, condition)
     if prices:
         notes += prices.notes([sweep.setup for sweep in results.sweeps])
         notes.append(f"Costs assume that each system serves its load {prices.utilization:.0%} of the time.")
@@ -209,3 +211,15 @@ def _notes(rivals: Rivals, condition: Condition, rows: Sequence[RankRow]) -> Ite
         yield "Groups at one rate have the same throughput. To tell them apart, measure with --find-max rate."
     if len({sweep.tool for sweep in rivals.sweeps}) > 1:
         yield f"The results for {rivals.model} come from several tools, whose prompts and timing differ."
+
+
+def _notes_on_the_client(rivals: Rivals, condition: Condition) -> Iterator[str]:
+    """A row shows only the warnings of the level that is ranked."""
+    for sweep in rivals.sweeps if condition.slo else ():
+        ranked_tps = sweep.best_under_slo.throughput if sweep.best_under_slo else 0
+        for level in sweep.levels:
+            if Code.CLIENT_BOUND in level.warnings and not level.slo_met and (level.throughput or 0) > ranked_tps:
+                yield (
+                    f"The client may be why {level.load} is not ranked for a sweep of {rivals.model}, although it is "
+                    "faster. See its client_bound warning."
+                )

@@ -30,7 +30,7 @@ _CHANCE_CACHED_TOKENS = 2  # random prompts may share a first word
 _HIDDEN_SHARE = 0.1  # of the output
 _FEWEST_HIDDEN = 3  # tokens a request
 _MOST_ANSWERS_BEGAN = 0.9
-_FROM_CAUTIONS = (Code.BUFFERED, Code.TPOT_UNKNOWN, Code.COUNT_MISMATCH, Code.CLIENT_BOUND)
+_FROM_CAUTIONS = (Code.BUFFERED, Code.TPOT_UNKNOWN, Code.COUNT_MISMATCH)
 _ALSO_AT = re.compile(r" \(also at ((?:[^()]|\(cap \d+\))+)\)")
 
 Evidence = Callable[[Point, Sweep], str | None]
@@ -46,6 +46,9 @@ def validity_findings(sweep: Sweep) -> Iterator[Finding]:
                 f"{'study --retry-failed' if sweep.launch else '--resume'}."
             )
             yield point.load.finding(Code.CLIENT_BOUND, message)
+        for caution in point.cautions:
+            if caution.code == Code.CLIENT_BOUND:  # which figures it affects differs from point to point
+                yield point.load.finding(caution.code, f"{where}, {caution.message}")
         if point.incomplete_reason:
             message = (
                 f"{where} the point is incomplete: {point.incomplete_reason}. It is left out of peaks and verdicts."

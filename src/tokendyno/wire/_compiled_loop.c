@@ -415,9 +415,12 @@ static PyObject *run_turns(PyObject *self, PyObject *arguments) {
         served = clock_has_stepped ? 0 : serve_polled(&turn, ready, count, timer_ns);
         if (served == FAILED) return finish(&turn, FAILED);
         if (clock_has_stepped || served < count || needs_python(&turn)) break;
-        if (woke_ns >= until_ns || timer_ns - now_ns(CLOCK_MONOTONIC) <= MILLISECOND) break;
+        long long served_ns = now_ns(CLOCK_MONOTONIC);
+        if (woke_ns >= until_ns || timer_ns - served_ns <= MILLISECOND) break;
 
-        long long delay_ns = larger(0, larger(wall_ns - turn.first_ns, woke_ns - last_woke_ns - reader->poll_ns));
+        /* As in Streams._count_delay. */
+        long long away_ns = woke_ns - last_woke_ns - reader->poll_ns;
+        long long delay_ns = larger(wall_ns - turn.first_ns, larger(away_ns, served_ns - woke_ns));
         if (turn.size && delay_ns > reader->poll_ns) break; /* Python counts the late reads */
         if (turn.size) result = count_bytes(reader->bytes_by_delay, delay_ns >> reader->bucket_bits, turn.size);
         turn.size = 0;

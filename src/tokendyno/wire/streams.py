@@ -172,7 +172,9 @@ class Streams:
     def _count_delay(self, reads: int, size: int, age_ns: int, woke_ns: int) -> None:
         if size:
             # A stamp is only as old as the last bytes of its read, so time away from the sockets counts too.
-            delay_ns = max(age_ns, woke_ns - self._woke_ns - _POLL_NS, 0)
+            away_ns = woke_ns - self._woke_ns - _POLL_NS
+            reading_ns = time.monotonic_ns() - woke_ns  # a pause may also fall between the poll and a read
+            delay_ns = max(age_ns, away_ns, reading_ns)
             self._bytes_by_delay[delay_ns >> _DELAY_BUCKET_BITS] += size
             if delay_ns > _POLL_NS:
                 self._late_reads += reads

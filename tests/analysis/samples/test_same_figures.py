@@ -89,6 +89,9 @@ def test_figures_and_rows_are_those_of_the_list(case, tmp_path, monkeypatch):
     monkeypatch.setattr("tokendyno.analysis.samples.columns._ROWS_AT_ONCE", 90)
     monkeypatch.setattr("tokendyno.formats.requests_file._MOST_EVENTS_PER_GROUP", 1500)
     point, samples = measured(case["kind"], case["seed"], case["count"], tmp_path)
+    if (case["kind"], case["seed"]) == ("late", 0):  # that release had no warning for a few late arrivals
+        assert "sent 1% of the requests 38 ms or more late" in point.cautions[-1].message
+        point = replace(point, cautions=point.cautions[:-1])
     as_json = json.loads(msgspec.json.encode(point))
     found = leaves({name: as_json[name] for name in case["point"]})  # a point may gain figures
     expected = leaves(case["point"])

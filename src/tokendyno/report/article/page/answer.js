@@ -27,6 +27,16 @@ function conditionSentence(sweep, condition, rules) {
   return `The best level ${words} is ${level.load}, with ${speedOf(level)}.`;
 }
 
+function* pauseWarnings({ levels, slo }) {
+  const named = (some) => some.map(({ load }) => load).join(", ");
+  const paused = levels.filter(({ pausesMatter }) => pausesMatter);
+  if (paused.length)
+    yield `Pauses of the client may be why requests missed the limit on ITL at ${named(paused)}, so the verdict is unknown or the goodput may be too low. Give the client more --workers or an idle core.`;
+  const withheld = levels.filter(({ runs }) => runs.some((run) => run.pauses && run.unknown?.includes("itl")));
+  if (withheld.length && slo?.limits.some(({ metric }) => metric === "itl"))
+    yield `ITL at ${named(withheld)} stays unknown on this page. With these limits, --slo may be able to judge it.`;
+}
+
 // What is said of a sweep under other limits than its own.
 function rejudgedWords(sweep, rules) {
   const { sentences, details, warnings } = structuredClone(sweep.card.lasting);
@@ -37,11 +47,7 @@ function rejudgedWords(sweep, rules) {
     details.push("The search chose its levels for other limits. A new one may find a higher level.");
   if (sweep.bestGoodput && !sweep.isSearch)
     details.push(`Goodput is highest at ${sweep.bestGoodput.load}: ${figure(sweep.bestGoodput.goodput)} req/s.`);
-  const paused = sweep.levels.filter(({ itlInDoubt }) => itlInDoubt);
-  if (paused.length)
-    warnings.push(
-      `Pauses of the client may be why requests missed the limit on ITL, at ${paused.map(({ short }) => short).join(", ")}. That limit is not judged there.`,
-    );
+  warnings.push(...pauseWarnings(sweep));
   const small = sweep.levels.filter((level) => level.hasFewSamples && !level.lastingWarnings.includes("few_samples"));
   if (small.length)
     warnings.push(
@@ -162,6 +168,10 @@ function* rankingNotes({ job, condition, sweeps, rows }) {
     yield "Groups at one rate have the same throughput. To tell them apart, measure with --find-max rate.";
   if (distinct(sweeps.map(({ tool }) => tool)).length > 1)
     yield `The results for ${job.model} come from several tools, whose prompts and timing differ.`;
+  for (const { levels, underSlo } of condition.slo ? sweeps : [])
+    for (const { load, warnings, met, throughput } of levels)
+      if (warnings.includes("client_bound") && !met && throughput > (underSlo?.throughput ?? 0))
+        yield `The client may be why ${load} is not ranked for a sweep of ${job.model}, although it is faster. See its client_bound warning.`;
 }
 
 function* priceNotes({ shown, prices }) {

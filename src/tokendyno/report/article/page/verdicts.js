@@ -51,9 +51,15 @@ function requestsWithin(run, limits) {
 function judge(run, slo) {
   if (!hasLatencies(run, slo)) return judgeBySummary(run, slo);
   const measured = judgeByRequests(run, slo, goodRequests(run, slo));
-  if (!pausesMayDecide(run, slo, measured)) return measured;
-  const withoutItl = { ...run, unknown: [...run.unknown, "itl"] };
-  return { ...judgeByRequests(withoutItl, slo, goodRequests(withoutItl, slo)), itlInDoubt: true };
+  if (!run.pauses) return measured;
+  // analysis.client_pauses.check_limits
+  const atBest = judgeByRequests(run, slo, goodRequestsWithoutPauses(run, slo));
+  if (atBest.met !== measured.met) {
+    const withoutItl = { ...run, unknown: [...run.unknown, "itl"] };
+    return { ...judgeByRequests(withoutItl, slo, goodRequests(withoutItl, slo)), pausesMatter: true };
+  }
+  const lostRps = (atBest.goodput ?? 0) - (measured.goodput ?? 0);
+  return { ...measured, pausesMatter: lostRps > run.pauses.tolerance * (atBest.goodput ?? 0) };
 }
 
 function goodRequests(run, { limits }) {
@@ -61,15 +67,10 @@ function goodRequests(run, { limits }) {
   return requestsWithin(run, forEachRequest);
 }
 
-// analysis.client_pauses.check_limits
-function pausesMayDecide(run, slo, measured) {
-  if (!run.pauses) return false;
-  const { stretchedGaps, mostStretchMs, tolerance } = run.pauses;
+function goodRequestsWithoutPauses(run, slo) {
+  const { stretchedGaps, mostStretchMs } = run.pauses;
   const looser = slo.limits.map((each) => (each.metric === "itl" ? { ...each, ms: each.ms + mostStretchMs } : each));
-  const mostGood = Math.min(goodRequests(run, { limits: looser }), goodRequests(run, slo) + stretchedGaps);
-  const atBest = judgeByRequests(run, slo, mostGood);
-  const lostRps = (atBest.goodput ?? 0) - (measured.goodput ?? 0);
-  return atBest.met !== measured.met || lostRps > tolerance * (atBest.goodput ?? 0);
+  return Math.min(goodRequests(run, { limits: looser }), goodRequests(run, slo) + stretchedGaps);
 }
 
 // analysis.objectives.judge
@@ -116,14 +117,14 @@ function judgeLevel(level, slo) {
   const isTooSmall = (run) =>
     run.completed > 0 && run.completed < fewestRequests(slo) && !run.byLoadgen && (!run.endedEarly || run.met);
   const hasFewSamples = Boolean(slo) && runs.some(isTooSmall);
-  const itlInDoubt = runs.some((run) => run.itlInDoubt);
+  const pausesMatter = runs.some((run) => run.pausesMatter);
   const warnings = new Set(level.lastingWarnings);
-  if (itlInDoubt) warnings.add("client_bound");
+  if (pausesMatter) warnings.add("client_bound");
   if (hasFewSamples) warnings.add("few_samples");
   return {
     ...level,
     runs,
-    itlInDoubt,
+    pausesMatter,
     hasFewSamples,
     met: isJudged ? counted.every(({ met }) => met) : null,
     goodput: goodputs.length ? goodputs.reduce((sum, goodput) => sum + goodput) / goodputs.length : null,
