@@ -14,6 +14,7 @@ import time
 import weakref
 from contextlib import ExitStack
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -181,6 +182,33 @@ def test_a_pause_between_the_poll_and_the_end_of_the_reads_is_a_delay(loop, monk
         link.streams.run_until(time.monotonic_ns() + 200 * MS)  # the polls after the pause find nothing
     assert link.exchange.answer == [" a", " slow"]
     assert link.streams.client_load(0).read_delay_max_ms >= 99.9
+    assert link.streams.client_load(0).stretched_gaps == 1
+
+
+@on_both
+def test_a_pause_just_after_a_poll_is_a_delay_of_the_sockets_that_the_poll_did_not_name(loop, monkeypatch):
+    def pause(*_):
+        link.send(WORD)
+        time.sleep(0.1)
+        link.send(WORD)
+
+    def poll_and_pause(timeout_s):
+        ready = poller.poll(timeout_s)
+        if not timeout_s:
+            link.streams._poller = poller
+            pause()
+        return ready
+
+    with linked(loop) as link, ExitStack() as stack:
+        learn_template(link)
+        if loop == "python":
+            poller, link.streams._poller = link.streams._poller, SimpleNamespace(poll=poll_and_pause)
+        else:  # the compiled loop runs signal handlers just after its poll
+            stack.callback(signal.signal, signal.SIGUSR1, signal.signal(signal.SIGUSR1, pause))
+            stack.callback(send_in_turn(link, 0.05, lambda: signal.raise_signal(signal.SIGUSR1)).join)
+        while not link.streams._bytes_by_delay:
+            link.streams.run_until(time.monotonic_ns() + 300 * MS)
+    assert link.streams.client_load(0).read_delay_max_ms >= 89.9  # each of the two polls may last 5 ms
     assert link.streams.client_load(0).stretched_gaps == 1
 
 

@@ -397,15 +397,16 @@ static PyObject *list_of(struct epoll_event *ready, int count) {
 
 static PyObject *run_turns(PyObject *self, PyObject *arguments) {
     Reader *reader = (Reader *)self;
-    long long last_woke_ns, until_ns, timer_ns, wall_offset_ns, nap_ns;
-    if (!PyArg_ParseTuple(arguments, "LLLLL", &last_woke_ns, &until_ns, &timer_ns, &wall_offset_ns, &nap_ns)) return NULL;
+    long long looked_ns, until_ns, timer_ns, wall_offset_ns, nap_ns;
+    if (!PyArg_ParseTuple(arguments, "LLLLL", &looked_ns, &until_ns, &timer_ns, &wall_offset_ns, &nap_ns)) return NULL;
 
     struct epoll_event ready[MOST_READY];
     Turn turn = {.reader = reader};
-    long long earlier_reads = 0, woke_ns = 0, wall_ns = 0, next_nap_ns = 0;
+    long long earlier_reads = 0, began_ns = 0, woke_ns = 0, wall_ns = 0, next_nap_ns = 0;
     int count = 0, served = 0, result = begin(&turn);
     while (result != FAILED) {
-        long long left_ns = larger(0, timer_ns - now_ns(CLOCK_MONOTONIC));
+        began_ns = now_ns(CLOCK_MONOTONIC);
+        long long left_ns = larger(0, timer_ns - began_ns);
         count = wait_for(reader->epoll_fd, ready, next_nap_ns, (left_ns < reader->poll_ns ? left_ns : reader->poll_ns) / MILLISECOND);
         if (count == FAILED) return finish(&turn, FAILED);
         woke_ns = now_ns(CLOCK_MONOTONIC);
@@ -419,18 +420,19 @@ static PyObject *run_turns(PyObject *self, PyObject *arguments) {
         if (woke_ns >= until_ns || timer_ns - served_ns <= MILLISECOND) break;
 
         /* As in Streams._count_delay. */
-        long long away_ns = woke_ns - last_woke_ns - reader->poll_ns;
+        long long away_ns = woke_ns - looked_ns - reader->poll_ns;
         long long delay_ns = larger(wall_ns - turn.first_ns, larger(away_ns, served_ns - woke_ns));
         if (turn.size && delay_ns > reader->poll_ns) break; /* Python counts the late reads */
         if (turn.size) result = count_bytes(reader->bytes_by_delay, delay_ns >> reader->bucket_bits, turn.size);
         turn.size = 0;
-        last_woke_ns = woke_ns;
+        looked_ns = woke_ns < began_ns + reader->poll_ns ? woke_ns : began_ns + reader->poll_ns;
         earlier_reads += count;
         next_nap_ns = count < reader->worth_a_wake ? nap_ns : 0;
     }
     PyObject *reads = finish(&turn, result);
     if (!reads) return NULL;
-    return Py_BuildValue("LLLLiNN", earlier_reads, last_woke_ns, woke_ns, wall_ns, count, reads, list_of(ready + served, count - served));
+    return Py_BuildValue("LLLLLiNN", earlier_reads, looked_ns, began_ns, woke_ns, wall_ns, count, reads,
+                         list_of(ready + served, count - served));
 }
 
 /* ---- The type ---- */

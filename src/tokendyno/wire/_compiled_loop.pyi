@@ -32,14 +32,14 @@ class Reader:
         """Reads those of the ready sockets whose replies have a template, and keeps the events that fit it."""
 
     def run_turns(
-        self, woke_ns: int, until_ns: int, timer_ns: int, wall_offset_ns: int, nap_ns: int, /
-    ) -> tuple[int, int, int, int, int, Reads, list[tuple[int, int]]]:
+        self, looked_ns: int, until_ns: int, timer_ns: int, wall_offset_ns: int, nap_ns: int, /
+    ) -> tuple[int, int, int, int, int, int, Reads, list[tuple[int, int]]]:
         """Polls and reads until a turn needs Python or is late, `until_ns` has come, or `timer_ns` is near.
 
-        The caller finishes the last turn. It gets the number of earlier reads and the time of the poll before the
-        last. Then, of the last poll, it gets the monotonic time, the wall time, the number of ready sockets, the
-        reads, and the sockets that it has not come to. It stops early in a long turn if something is more urgent, and
-        does not begin after a step of the clock. The streams that it has not come to are still held.
+        The caller finishes the last turn. It gets the number of earlier reads, and `looked_ns` as of the poll before
+        the last. Of the last poll, it gets the monotonic times of its start and end, the wall time of its end, the
+        number of ready sockets, the reads, and the sockets that it has not come to, whose streams are still held. It
+        stops early in a long turn if something is more urgent, and does not begin after a step of the clock.
         """
 
     def release(self, fd: int, /) -> None:

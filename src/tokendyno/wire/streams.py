@@ -64,6 +64,7 @@ class Streams:
         self._nap_s, self._counted_ns = 0.0, time.monotonic_ns()
         self.spun_ns = 0  # waiting, though it shows as CPU time
         self._woke_ns = time.monotonic_ns()
+        self._looked_ns = self._woke_ns  # the last poll saw what had arrived by then
         self._wall_offset_ns = wall_offset_ns()
         self._watch_groups = max(1, int(min(_MOST_WATCH_GROUPS, timeout_s / _TIMEOUT_A_GROUP_S)))
         self._watched_group = 0
@@ -111,7 +112,7 @@ class Streams:
         """What came before is no delay of a read."""
         self._bytes_by_delay.clear()
         self._late_reads = 0
-        self._woke_ns = time.monotonic_ns()
+        self._woke_ns = self._looked_ns = time.monotonic_ns()
 
     def listen(self, fd: int, on_readable: Callable[[], None] | None) -> None:
         """To something other than a server, until this is called with None."""
@@ -139,7 +140,7 @@ class Streams:
 
     def _turn(self) -> int:
         """Polls once, and reads. Returns the number of sockets that were ready."""
-        poll = self._poller.poll
+        poll, began_ns = self._poller.poll, time.monotonic_ns()
         if self._agenda.chores:
             ready = poll(0)
         elif self._agenda.timers:
@@ -149,14 +150,14 @@ class Streams:
         woke_ns, wall_ns = time.monotonic_ns(), time.time_ns()
         self._follow_clock(woke_ns, wall_ns)
         size, oldest_ns = (self._read if len(ready) <= _A_SLICE else self._read_crowd)(ready, woke_ns)
-        self._count_delay(len(ready), size, wall_ns - oldest_ns, woke_ns)
+        self._count_delay(len(ready), size, wall_ns - oldest_ns, began_ns, woke_ns)
         return len(ready)
 
     def _compiled_turns(self, reader: "_compiled_loop.Reader", until_ns: int) -> int:
         """Stays in the compiled loop while every event fits its template, and then finishes the last turn."""
         nap_ns = 0 if self._agenda.timers else int(self._nap_s * 1e9)
-        earlier_reads, self._woke_ns, woke_ns, wall_ns, ready, reads, unserved = reader.run_turns(
-            self._woke_ns, until_ns, self._agenda.next_timer_ns, self._wall_offset_ns, nap_ns
+        earlier_reads, self._looked_ns, began_ns, woke_ns, wall_ns, ready, reads, unserved = reader.run_turns(
+            self._looked_ns, until_ns, self._agenda.next_timer_ns, self._wall_offset_ns, nap_ns
         )
         self._reads += earlier_reads
         self._follow_clock(woke_ns, wall_ns)
@@ -166,19 +167,21 @@ class Streams:
             more, first_ns = self._read_crowd(unserved, woke_ns)
             oldest_ns = oldest_ns if size else first_ns
             size += more
-        self._count_delay(ready, size, wall_ns - oldest_ns, woke_ns)
+        self._count_delay(ready, size, wall_ns - oldest_ns, began_ns, woke_ns)
         return ready
 
-    def _count_delay(self, reads: int, size: int, age_ns: int, woke_ns: int) -> None:
+    def _count_delay(self, reads: int, size: int, age_ns: int, began_ns: int, woke_ns: int) -> None:
+        """Of a turn whose poll lasted from `began_ns` to `woke_ns`."""
         if size:
             # A stamp is only as old as the last bytes of its read, so time away from the sockets counts too.
-            away_ns = woke_ns - self._woke_ns - _POLL_NS
+            away_ns = woke_ns - self._looked_ns - _POLL_NS
             reading_ns = time.monotonic_ns() - woke_ns  # a pause may also fall between the poll and a read
             delay_ns = max(age_ns, away_ns, reading_ns)
             self._bytes_by_delay[delay_ns >> _DELAY_BUCKET_BITS] += size
             if delay_ns > _POLL_NS:
                 self._late_reads += reads
         self._woke_ns = woke_ns
+        self._looked_ns = min(woke_ns, began_ns + _POLL_NS)  # a pause may have come after the poll looked
 
     def _read(self, ready: list[tuple[int, int]], polled_ns: int) -> tuple[int, int]:
         """The bytes that were read, and the wall time of the first."""
