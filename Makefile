@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 LAUNCHER_TESTS := test-commands test-containers test-kubernetes test-slurm test-ssh
+# These check no latency, so they may share the cores with each other.
+UNTIMED_TESTS := $(wildcard tests/real/test_*page*.py) tests/real/test_chart_cache.py tests/real/test_install.py \
+	tests/real/test_sanitized_loop.py
 
 # The tests start hundreds of processes, and each would compile again what has been edited.
 unexport PYTHONDONTWRITEBYTECODE
@@ -19,7 +22,8 @@ test: $(READY)
 test-real: $(READY)
 	TOKENDYNO_COMPILED_LOOP=0 $(BIN)/pytest -n 4 --dist worksteal tests/wire --ignore tests/wire/test_compiled_loop.py
 	$(BIN)/python tests/engines/install.py
-	$(BIN)/pytest tests/real
+	$(BIN)/pytest -n 2 --dist loadfile $(UNTIMED_TESTS)
+	$(BIN)/pytest tests/real $(addprefix --ignore ,$(UNTIMED_TESTS))
 	tests/engines/isolated $(BIN)/pytest tests/engines
 	$(MAKE) --jobs --output-sync $(LAUNCHER_TESTS)
 

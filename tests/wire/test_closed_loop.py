@@ -198,7 +198,11 @@ def test_a_starved_client_blames_itself(serve):
 def test_a_server_that_batches_events_is_not_the_clients_fault(serve, bench):
     """With enough requests that one real stall of this process is under 5% of the stream."""
     server = serve(lambda _: [0.05, text(" a") * 4, 0.05, text(" a") * 4, DONE])
-    assert "client_bound" not in codes(bench(server, profile="40x8", requests=32))
+    sweep = bench(server, profile="40x8", requests=32)
+    (point,) = sweep.points
+    assert not point.client_bound
+    assert point.client.stretched_gaps < 16  # of 64 reads with several events
+    assert point.client.stretched_gaps or "client_bound" not in codes(sweep)  # a real stall is rightly named
 
 
 def test_long_prompts_are_all_built_before_the_first_is_sent(serve, bench, monkeypatch):
