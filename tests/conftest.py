@@ -29,9 +29,9 @@ def clean_surroundings(monkeypatch, tmp_path):
 def shared_cores(request, monkeypatch):
     """The mock server and other tests take the client's core, which would mark points client-bound at random."""
     if not request.node.get_closest_marker("judges_the_client"):
-        for limit in ("_HARMLESS_LAG_MS", "_HARMLESS_DELAY_MS", "_HARMLESS_ARRIVAL_SHIFT_MS"):
+        for limit in ("_HARMLESS_LAG_MS", "_HARMLESS_ARRIVAL_SHIFT_MS"):
             monkeypatch.setattr(f"tokendyno.analysis.client_health.{limit}", 500.0)
-        monkeypatch.setattr("tokendyno.analysis.client_pauses._HARMLESS_STRETCH_MS", 500.0)
+        monkeypatch.setattr("tokendyno.analysis.client_delays._HARMLESS_DELAY_MS", 500.0)
 
 
 @pytest.fixture

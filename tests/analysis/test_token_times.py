@@ -150,6 +150,7 @@ def test_a_tool_call_that_comes_whole_has_no_tpot_and_is_not_buffered():
     assert warnings_of(point) == {"tpot_unknown"}
 
 
+@pytest.mark.judges_the_client
 @pytest.mark.parametrize(
     ("read_delay_ms", "each_event", "cause"),
     [(900, text(" word"), "The client read"), (0.2, text(" word"), "parser"), (900, delta(**call("a ")), "parser")],

@@ -3,21 +3,20 @@
 from msgspec.structs import replace
 
 from tokendyno.analysis import client_pauses
-from tokendyno.analysis.client_pauses import TOLERANCE
+from tokendyno.analysis.client_delays import TOLERANCE, distorts, is_beyond_jitter, lesser_caution
 from tokendyno.analysis.late_first_tokens import check_ttft_percentiles, mean_ttft_error_ms
 from tokendyno.analysis.metrics import latencies, latencies_from_write
 from tokendyno.analysis.objectives import judge
 from tokendyno.analysis.samples.columns import Samples
 from tokendyno.analysis.samples.store import AnySamples, as_columns
-from tokendyno.analysis.withholding import withhold
+from tokendyno.analysis.withholding import with_caution, withhold
 from tokendyno.core.results import ClientLoad, Point, Stats
 from tokendyno.core.samples import FROM_ARRIVAL
 from tokendyno.core.slo import Slo
 
 _BUSY_CPU_SHARE = 0.9
 _SHORTEST_CPU_WINDOW_S = 0.25
-_HARMLESS_LAG_MS = 2.0  # these two are within an ordinary scheduler's jitter
-_HARMLESS_DELAY_MS = 5.0
+_HARMLESS_LAG_MS = 2.0  # within an ordinary scheduler's jitter
 _HARMLESS_ARRIVAL_SHIFT_MS = 25.0  # about one step of an engine, so its batches stay as they would have been
 
 
@@ -48,7 +47,7 @@ def _with_lesser_effects(point: Point, client: ClientLoad, completed: Samples) -
     """Adds a warning for client delays that leave the point's throughput and its verdict as they are."""
     effects = []
     error_ms = mean_ttft_error_ms(point, client, completed)
-    if error_ms > max(_HARMLESS_DELAY_MS, TOLERANCE * _first_ms(point)):
+    if distorts(error_ms, _first_ms(point)):
         effects.append(f"TTFT may be {error_ms:.0f} ms too high, which is small against the SLO")
     else:
         point = check_ttft_percentiles(point, client, completed)
@@ -58,7 +57,7 @@ def _with_lesser_effects(point: Point, client: ClientLoad, completed: Samples) -
     if not effects:
         return point
     cause = f"the client read 5% of the stream {client.read_delay_p95_ms:.0f} ms or more after it arrived"
-    caution = client_pauses.lesser_caution(f"{cause}, so {', and '.join(effects)}")
+    caution = lesser_caution(f"{cause}, so {', and '.join(effects)}")
     return withhold(point, ("itl",) if loses_itl else (), caution)
 
 
@@ -69,7 +68,7 @@ def _with_some_late_arrivals(point: Point, client: ClientLoad, slo: Slo | None) 
         return point
     effect = "A limit on TTFT or E2E counts that wait, and may be missed for that reason alone"
     cause = f"the client sent 1% of the requests {lag_ms:.0f} ms or more late"
-    return withhold(point, (), client_pauses.lesser_caution(f"{cause}. {effect}"))
+    return with_caution(point, lesser_caution(f"{cause}. {effect}"))
 
 
 def _first_ms(point: Point) -> float:
@@ -119,17 +118,18 @@ def _late_reads(point: Point, client: ClientLoad, completed: Samples, slo: Slo |
     delay_ms = client.read_delay_p95_ms
     is_saturated = client.cpu_share > _BUSY_CPU_SHARE and (point.duration_s or 0) > _SHORTEST_CPU_WINDOW_S
     # So far behind, the sockets may fill up and slow the server down.
-    if is_saturated and delay_ms > max(_HARMLESS_DELAY_MS, TOLERANCE * (point.e2e_ms.mean or 0)):
+    if is_saturated and distorts(delay_ms, point.e2e_ms.mean or 0):
         return f"it used {client.cpu_share:.0%} of a core"
     decided_ms = max(_first_ms(point), _tightest_limit_ms(slo))
-    if mean_ttft_error_ms(point, client, completed) > max(_HARMLESS_DELAY_MS, TOLERANCE * decided_ms):
+    if distorts(mean_ttft_error_ms(point, client, completed), decided_ms):
         return f"it read 5% of the stream {delay_ms:.0f} ms or more after it arrived"
     return None
 
 
 def _gaps_are_distorted(point: Point, client: ClientLoad, completed: Samples) -> bool:
     """Servers send events together too, so with kernel timestamps the reads must be both late and shared."""
-    if point.itl_ms.mean is None or client.read_delay_p95_ms <= max(_HARMLESS_DELAY_MS, point.itl_ms.mean / 2):
+    delay_ms = client.read_delay_p95_ms
+    if point.itl_ms.mean is None or not is_beyond_jitter(delay_ms) or delay_ms <= point.itl_ms.mean / 2:
         return False
     shared = completed.stored.gaps.zeros
     return not client.kernel_timestamps or shared > TOLERANCE * (completed.total("events") or 0)

@@ -7,20 +7,15 @@ the stream to show in the p95 read delay still stretches one gap of every reques
 from collections import ChainMap
 from typing import TYPE_CHECKING
 
+from tokendyno.analysis.client_delays import TOLERANCE, distorts, held_up, lesser_caution, most_stretch_ms
 from tokendyno.analysis.objectives import judge, requests_within, unknown_metrics
-from tokendyno.analysis.withholding import withhold
-from tokendyno.core.findings import Code
-from tokendyno.core.results import Caution, ClientLoad, Point
+from tokendyno.analysis.withholding import with_caution, withhold
+from tokendyno.core.results import ClientLoad, Point
 from tokendyno.core.samples import Latencies
-from tokendyno.core.slo import Slo
+from tokendyno.core.slo import PERCENTS, Slo
 
 if TYPE_CHECKING:
     from tokendyno.analysis.gaps import GapTotals
-
-TOLERANCE = 0.05  # the share by which the client's delays may change a figure
-PERCENTS = (50, 90, 95, 99)
-_HARMLESS_STRETCH_MS = 5.0  # within an ordinary scheduler's jitter
-_UNSEEN_DELAY_MS = 5.0  # a pause may begin with a poll, whose wait is not counted as a delay
 
 
 def check_percentiles(point: Point, gaps: "GapTotals") -> Point:
@@ -32,7 +27,7 @@ def check_percentiles(point: Point, gaps: "GapTotals") -> Point:
         if measured_ms := getattr(point.itl_ms, f"p{percent}"):
             rank = int((gaps.count - 1) * percent / 100) - client.stretched_gaps
             lowest_ms = max(gaps.at_least(max(0, rank)), measured_ms - most_stretch_ms(client))
-            if is_much_lower(lowest_ms, measured_ms):
+            if distorts(measured_ms - lowest_ms, measured_ms):
                 return _without_itl(point, client, f"may have raised p{percent} ITL")
     return point
 
@@ -40,7 +35,7 @@ def check_percentiles(point: Point, gaps: "GapTotals") -> Point:
 def check_limits(point: Point, latencies: Latencies | None, slo: Slo) -> Point:
     """Under a limit on each longest gap, stretched gaps might decide the verdict, or only lower the goodput."""
     client = point.client
-    if not (client and client.stretched_gaps and latencies) or "itl" in point.unknown_metrics:
+    if not (client and client.stretched_gaps and latencies):
         return point
     unknown = unknown_metrics(point, latencies)
     limits = [limit for limit in slo.limits if not limit.statistic and limit.metric not in unknown]
@@ -63,24 +58,7 @@ def check_limits(point: Point, latencies: Latencies | None, slo: Slo) -> Point:
     if most_rps - (measured.goodput_rps or 0) <= TOLERANCE * most_rps:
         return point
     caution = lesser_caution(f"{held_up(client)}, so under {slo} the goodput may be as high as {most_rps:.3g} req/s")
-    return point if caution in point.cautions else withhold(point, (), caution)
-
-
-def is_much_lower(lowest_ms: float, measured_ms: float) -> bool:
-    return measured_ms - lowest_ms > max(_HARMLESS_STRETCH_MS, TOLERANCE * measured_ms)
-
-
-def most_stretch_ms(client: ClientLoad) -> float:
-    return client.read_delay_max_ms + _UNSEEN_DELAY_MS
-
-
-def lesser_caution(what_happened: str) -> Caution:
-    advice = "The point still counts. Give the client more --workers or an idle core."
-    return Caution(Code.CLIENT_BOUND, f"{what_happened}. {advice}")
-
-
-def held_up(client: ClientLoad) -> str:
-    return f"the client was held up for as long as {client.read_delay_max_ms:.0f} ms"
+    return point if caution in point.cautions else with_caution(point, caution)
 
 
 def _without_itl(point: Point, client: ClientLoad, effect: str) -> Point:

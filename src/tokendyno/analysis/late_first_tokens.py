@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from tokendyno.analysis.client_pauses import PERCENTS, held_up, is_much_lower, lesser_caution, most_stretch_ms
+from tokendyno.analysis.client_delays import distorts, held_up, lesser_caution, most_stretch_ms
 from tokendyno.analysis.metrics import stats
 from tokendyno.analysis.samples.columns import Samples
-from tokendyno.analysis.withholding import withhold
+from tokendyno.analysis.withholding import with_caution
 from tokendyno.core.quantities import format_number
 from tokendyno.core.results import ClientLoad, Point
 from tokendyno.core.samples import Floats
+from tokendyno.core.slo import PERCENTS
 
 
 def mean_ttft_error_ms(point: Point, client: ClientLoad, completed: Samples) -> float:
@@ -26,13 +27,13 @@ def check_ttft_percentiles(point: Point, client: ClientLoad, completed: Samples)
     lowest_ms[highest] = np.maximum(0, lowest_ms[highest] - errors_ms[highest])
     at_best = stats(lowest_ms)
     for name in (f"p{percent}" for percent in reversed(PERCENTS)):
-        best_ms = getattr(at_best, name)
-        if is_much_lower(best_ms, getattr(point.ttft_ms, name)):
+        best_ms, measured_ms = getattr(at_best, name), getattr(point.ttft_ms, name)
+        if distorts(measured_ms - best_ms, measured_ms):
             effect = (
                 f"which may have raised {name} TTFT from as little as {format_number(best_ms)} ms. "
                 "A limit on TTFT may be missed for that reason alone"
             )
-            return withhold(point, (), lesser_caution(f"{held_up(client)}, {effect}"))
+            return with_caution(point, lesser_caution(f"{held_up(client)}, {effect}"))
     return point
 
 

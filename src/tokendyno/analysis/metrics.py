@@ -14,6 +14,7 @@ from tokendyno.analysis.sessions import FullLoad, has_sessions, session_figures
 from tokendyno.core.load import Load
 from tokendyno.core.results import Failures, Point, Stats
 from tokendyno.core.samples import FROM_ARRIVAL, LATENCY_COLUMNS, Floats, Latencies, LatenciesOnDemand, as_judged
+from tokendyno.core.slo import PERCENTS
 
 
 def summarise(samples: AnySamples, load: Load, steady: bool = True, full_for_s: float | None = None) -> Point:
@@ -133,7 +134,7 @@ def stats(values: Floats) -> Stats:
     if not len(values):
         return Stats()
     mean, std = float(values.mean()), float(values.std())
-    return Stats(mean, std, *np.percentile(values, [50, 90, 95, 99], overwrite_input=True).tolist())
+    return Stats(mean, std, *np.percentile(values, PERCENTS, overwrite_input=True).tolist())
 
 
 def failures(samples: AnySamples) -> tuple[Failures, ...]:

@@ -12,7 +12,7 @@ from tokendyno.analysis.capacity import Capacity, capacity_of
 from tokendyno.analysis.levels import points_by_load
 from tokendyno.core.results import LOST_SERVER, MaxLoad, Point
 from tokendyno.core.samples import FROM_ARRIVAL
-from tokendyno.core.slo import Limit, Slo
+from tokendyno.core.slo import PERCENTS, Limit, Slo
 
 PRECISION = 1.05  # the search ends when the load that misses is within this factor of the one that holds
 _STEP = 1.044  # a little less, so that rounding cannot leave the bracket too wide
@@ -89,7 +89,7 @@ def _binding(point: Point, slo: Slo) -> tuple[str, ...]:
 
 def _slo_ratio(point: Point, limit: Limit, slo: Slo) -> float | None:
     """The latency that the limit tests, as a multiple of the limit."""
-    nearest = min((50, 90, 95, 99), key=lambda percent: abs(percent - 100 * slo.attainment))
+    nearest = min(PERCENTS, key=lambda percent: abs(percent - 100 * slo.attainment))
     value: float | None = getattr(point.judged_latency(limit.metric), limit.statistic or f"p{nearest}")
     return value and value / limit.ms
 

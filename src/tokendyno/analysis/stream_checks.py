@@ -1,19 +1,18 @@
 """Withholds the latencies that a point's streams cannot show, and says why."""
 
 import numpy as np
-from msgspec.structs import replace
 
 from tokendyno.analysis.buffering import buffered_block
+from tokendyno.analysis.client_delays import is_beyond_jitter
 from tokendyno.analysis.samples.columns import Samples
 from tokendyno.analysis.samples.store import AnySamples, as_columns
 from tokendyno.analysis.token_times import TOLERANCE
-from tokendyno.analysis.withholding import SHOW_REASONING, UNBUFFER, withhold
+from tokendyno.analysis.withholding import SHOW_REASONING, UNBUFFER, with_caution, withhold
 from tokendyno.core.findings import Code
 from tokendyno.core.quantities import format_number
 from tokendyno.core.results import Caution, Point
 
 _UNTIMED_SHARE = 0.25  # of the requests
-_LATE_READ_MS = 5.0
 _MOSTLY_BEFORE = 1.5  # a range of TPOT this wide leaves room for a third of the tokens before the first event
 _RUNNING_COUNTS = """--extra-body '{"stream_options": {"include_usage": true, "continuous_usage_stats": true}}'"""
 
@@ -42,7 +41,7 @@ def _check_counts(point: Point, completed: Samples) -> Point:
         f"the server's counts contradict its stream in {len(mismatches):,} of {len(completed):,} requests: "
         f"{first}. Such a count is taken from the stream, or left out. Check any gateway that rewrites usage."
     )
-    return replace(point, cautions=(*point.cautions, Caution(Code.COUNT_MISMATCH, message)))
+    return with_caution(point, Caution(Code.COUNT_MISMATCH, message))
 
 
 def _check_tpot(point: Point, completed: Samples) -> Point:
@@ -72,7 +71,7 @@ def _check_tpot(point: Point, completed: Samples) -> Point:
             f"only {1 - without_text:.0%} of the billed tokens arrived as text, so TTFT includes thinking that was "
             f"hidden. {SHOW_REASONING}"
         )
-        point = replace(point, cautions=(*point.cautions, Caution(Code.HIDDEN_REASONING, thinking)))
+        point = with_caution(point, Caution(Code.HIDDEN_REASONING, thinking))
     metrics: tuple[str, ...] = ("tpot",)
     if _may_end_after_last_text(streamed):
         metrics = ("tpot", "e2e")
@@ -82,7 +81,7 @@ def _check_tpot(point: Point, completed: Samples) -> Point:
 
 def _why_all_at_once(point: Point, streamed: Samples) -> str:
     delay_ms = point.client.read_delay_p95_ms if point.client else 0
-    if delay_ms > _LATE_READ_MS and not streamed.total("tool_calls") and (streamed["first_events"] > 1).any():
+    if is_beyond_jitter(delay_ms) and not streamed.total("tool_calls") and (streamed["first_events"] > 1).any():
         return (
             f"The client read 5% of the stream {delay_ms:.0f} ms or more late, so it may have read their events "
             "together. Give it more --workers or an idle core."

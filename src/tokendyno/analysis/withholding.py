@@ -24,19 +24,22 @@ def check_summary(point: Point) -> Point:
     return point
 
 
+def with_caution(point: Point, caution: Caution) -> Point:
+    return replace(point, cautions=(*point.cautions, caution))
+
+
 def withhold(point: Point, metrics: tuple[str, ...], caution: Caution) -> Point:
     """Makes these latencies unknown in the point, and in any verdict that it already has."""
     unknown = tuple(dict.fromkeys([*point.unknown_metrics, *metrics]))
     blank = {f"{metric}_ms": Stats() for metric in metrics}
     blank_in_parts = {name: stats for name, stats in blank.items() if name != "itl_ms"}
     point = replace(
-        point,
+        with_caution(point, caution),
         **blank,
         e2e_from_arrival_ms=Stats() if "e2e" in metrics else point.e2e_from_arrival_ms,
         user_tps=None if "tpot" in metrics else point.user_tps,
         parts=tuple(replace(part, **blank_in_parts) for part in point.parts),
         unknown_metrics=unknown,
-        cautions=(*point.cautions, caution),
     )
     void = [check for check in point.slo_checks if any(f"{metric}<" in check.limit for metric in metrics)]
     if not void:

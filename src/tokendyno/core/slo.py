@@ -10,7 +10,8 @@ from tokendyno.core.mlperf_limits import LATENCY_LIMITS
 from tokendyno.core.quantities import parse_share, seconds_with_unit, split_list, squeeze
 
 METRICS = ("ttft", "ttfv", "tpot", "itl", "e2e")
-STATISTICS = ("mean", "p50", "p90", "p95", "p99")
+PERCENTS = (50, 90, 95, 99)
+STATISTICS = ("mean", *(f"p{percent}" for percent in PERCENTS))
 DEFAULT_ATTAINMENT = 0.99
 
 

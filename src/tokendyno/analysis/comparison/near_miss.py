@@ -3,9 +3,7 @@
 from tokendyno.analysis.capacity import is_overloaded
 from tokendyno.core.load import Load
 from tokendyno.core.results import LimitCheck, Point, Sweep
-from tokendyno.core.slo import Limit, Slo
-
-_PERCENTILES = (50, 90, 95, 99)
+from tokendyno.core.slo import PERCENTS, Limit, Slo
 
 
 def misses_narrowly(sweep: Sweep, load: Load, margin: float) -> bool:
@@ -28,7 +26,7 @@ def _comes_near(run: Point, slo: Slo, margin: float) -> bool:
 def _is_near(check: LimitCheck, limit: Limit, run: Point, slo: Slo, margin: float) -> bool:
     if check.share_within is None:
         return check.value_ms is not None and check.value_ms <= (1 + margin) * limit.ms
-    percentile = next((each for each in _PERCENTILES if each >= round(100 * slo.attainment, 6)), _PERCENTILES[-1])
+    percentile = next((each for each in PERCENTS if each >= round(100 * slo.attainment, 6)), PERCENTS[-1])
     value_ms = getattr(run.judged_latency(limit.metric), f"p{percentile}")
     nearly_in_time = value_ms is not None and value_ms <= (1 + margin) * limit.ms
     return nearly_in_time or check.share_within >= slo.attainment - margin

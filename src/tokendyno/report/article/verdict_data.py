@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tokendyno.analysis.capacity import is_overloaded
-from tokendyno.analysis.client_pauses import TOLERANCE, most_stretch_ms
+from tokendyno.analysis.client_delays import TOLERANCE, most_stretch_ms
 from tokendyno.analysis.cost import input_output_ratio
 from tokendyno.analysis.curve import FAILURE_LIMIT
 from tokendyno.analysis.levels import points_by_load
