@@ -50,10 +50,11 @@ function requestsWithin(run, limits) {
 
 function judge(run, slo) {
   if (!hasLatencies(run, slo)) return judgeBySummary(run, slo);
-  const measured = judgeByRequests(run, slo, goodRequests(run, slo));
+  const good = goodRequests(run, slo);
+  const measured = judgeByRequests(run, slo, good);
   if (!run.pauses) return measured;
   // analysis.client_pauses.check_limits
-  const atBest = judgeByRequests(run, slo, goodRequestsWithoutPauses(run, slo));
+  const atBest = judgeByRequests(run, slo, goodRequestsWithoutPauses(run, slo, good));
   if (atBest.met !== measured.met) {
     const withoutItl = { ...run, unknown: [...run.unknown, "itl"] };
     return { ...judgeByRequests(withoutItl, slo, goodRequests(withoutItl, slo)), pausesMatter: true };
@@ -67,10 +68,10 @@ function goodRequests(run, { limits }) {
   return requestsWithin(run, forEachRequest);
 }
 
-function goodRequestsWithoutPauses(run, slo) {
+function goodRequestsWithoutPauses(run, slo, good) {
   const { stretchedGaps, mostStretchMs } = run.pauses;
   const looser = slo.limits.map((each) => (each.metric === "itl" ? { ...each, ms: each.ms + mostStretchMs } : each));
-  return Math.min(goodRequests(run, { limits: looser }), goodRequests(run, slo) + stretchedGaps);
+  return Math.min(goodRequests(run, { limits: looser }), good + stretchedGaps);
 }
 
 // analysis.objectives.judge
